@@ -1,0 +1,1 @@
+"""The webhook service of ratum. docs/architecture.md is the map."""

@@ -1,0 +1,1 @@
+"""Settings, database, Redis, encryption, languages and logging."""

@@ -1,0 +1,56 @@
+"""Rules for plain values that people type, shared by the API, the forms and the command line."""
+
+import re
+import unicodedata
+from datetime import UTC, date, datetime, time, tzinfo
+
+import idna
+
+from app.core.errors import Invalid
+from app.core.i18n import Text
+
+_MAILBOX = re.compile(r"[a-z0-9!#$%&'*+/=?^_`{|}~-]+(\.[a-z0-9!#$%&'*+/=?^_`{|}~-]+)*")
+
+
+def one_line(field: str, text: str, max_length: int) -> str:
+    line = " ".join(text.split())
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in line):
+        raise Invalid((field, Text("Control characters are not allowed.")))
+    if len(line) > max_length:
+        raise Invalid((field, Text("Use at most %(max_length)s characters.", max_length=max_length)))
+    return line
+
+
+def email_address(text: str) -> str:
+    mailbox, _, domain = text.strip().lower().rpartition("@")
+    try:
+        address = f"{mailbox}@{idna.encode(domain, uts46=True).decode()}"
+    except UnicodeError:
+        address = ""
+    if not (_MAILBOX.fullmatch(mailbox) and 0 < len(address) <= 254):
+        raise Invalid(("email", Text("This is not an e-mail address such as anna@example.ch.")))
+    return address
+
+
+def moment(field: str, text: str, *, end_of_day: bool = False, zone: tzinfo = UTC) -> datetime:
+    """Read ISO 8601. A bare date is that day's first moment, or its last with `end_of_day`."""
+    # A plus sign that was left unescaped in a query arrives as a space.
+    spelled = re.sub(r"(?<=\d\d:\d\d)(:\d\d(?:\.\d+)?)? (\d\d:?\d\d)$", r"\1+\2", text.strip().upper())
+    try:
+        if len(spelled) <= len("2027-01-04"):
+            parsed = datetime.combine(date.fromisoformat(spelled), time.max if end_of_day else time.min)
+        else:
+            parsed = datetime.fromisoformat(spelled)
+        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=zone)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        problem = Text("Use a date or time such as 2027-01-04 or 2027-01-04T08:30:00+00:00.")
+        raise Invalid((field, problem)) from None
+
+
+def period(since: str | None, until: str | None, zone: tzinfo = UTC) -> tuple[datetime | None, datetime | None]:
+    """Both ends are inclusive."""
+    start = moment("since", since, zone=zone) if since else None
+    end = moment("until", until, end_of_day=True, zone=zone) if until else None
+    if start and end and start > end:
+        raise Invalid(("until", Text("The end (until) lies before the start (since).")))
+    return start, end

@@ -1,0 +1,43 @@
+"""English source texts and their German catalogue."""
+
+import gettext
+import io
+from functools import cache
+from pathlib import Path
+from typing import Literal, get_args
+
+from babel.messages import mofile, pofile
+
+Language = Literal["de", "en"]
+LANGUAGES: tuple[Language, ...] = get_args(Language)
+DEFAULT_LANGUAGE: Language = "de"
+GERMAN_CATALOGUE = Path(__file__).parent.parent / "translations" / "de.po"
+
+
+@cache
+def translations(language: str) -> gettext.NullTranslations:
+    """Compiled in memory on first use, so that neither a checkout nor a wheel can hold a stale one."""
+    if language == "en":
+        return gettext.NullTranslations()
+    compiled = io.BytesIO()
+    with GERMAN_CATALOGUE.open("rb") as source:
+        mofile.write_mo(compiled, pofile.read_po(source))
+    compiled.seek(0)
+    return gettext.GNUTranslations(compiled)
+
+
+class Text:
+    """A message whose language is chosen later, by whoever shows it."""
+
+    def __init__(self, message: str, /, **values: object) -> None:
+        self.message = message
+        self.values = values
+
+    def fill(self, **values: object) -> "Text":
+        return Text(self.message, **values)
+
+    def render(self, language: str) -> str:
+        values = {
+            name: value.render(language) if isinstance(value, Text) else value for name, value in self.values.items()
+        }
+        return translations(language).gettext(self.message) % values

@@ -1,0 +1,31 @@
+"""Identifiers and tokens."""
+
+import hashlib
+import re
+import secrets
+
+from app.core import clock
+
+UUID_PATTERN = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+EVENT_ID_PATTERN = r"evt_[0-9a-f]{32}"
+
+
+def new_uuid() -> str:
+    """A version 7 UUID. These sort by time, so an index on them grows at one end only."""
+    time_part, noise = f"{clock.now_micros() // 1000:012x}", secrets.token_hex(10)
+    variant = "89ab"[int(noise[0], 16) & 3]
+    return f"{time_part[:8]}-{time_part[8:]}-7{noise[1:4]}-{variant}{noise[4:7]}-{noise[7:19]}"
+
+
+def new_event_id() -> str:
+    return "evt_" + new_uuid().replace("-", "")
+
+
+def as_uuid(text: str) -> str:
+    """The stored spelling of a UUID, or "" (which matches no row) for anything else."""
+    return text.lower() if re.fullmatch(UUID_PATTERN, text) else ""
+
+
+def digest(token: str) -> str:
+    """How keys and link tokens are stored. They are random and long, so a fast hash is enough."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

@@ -1,0 +1,57 @@
+"""Structured logs: one JSON object per line on standard error."""
+
+import logging
+import os
+import re
+import time
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from pydantic_core import to_json
+from structlog.typing import EventDict
+
+
+class _StandardError:
+    def write(self, line: bytes) -> None:
+        # A full disk or a closed pipe behind the log must not stop deliveries.
+        with suppress(OSError):
+            os.write(2, line)
+
+    debug = info = warning = error = critical = write
+
+
+def _render(_logger: object, level: str, entry: EventDict) -> bytes:
+    now = time.time()
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1000):03d}Z"
+    return to_json({"time": stamp, "level": level, **entry}, fallback=repr) + b"\n"
+
+
+class LibraryLogs(logging.Handler):
+    """Brings libraries' messages into the same form. They may quote a URL, whose query may hold a token."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = re.sub(r"\?\S+", "?…", record.getMessage())
+        level = min(record.levelno, logging.ERROR)
+        structlog.get_logger().log(level, "library", name=record.name, message=message, exc_info=record.exc_info)
+
+
+def configure(level: str) -> None:
+    processors: list[Any] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.format_exc_info,
+        _render,
+    ]
+    structlog.configure(
+        processors=processors,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda *_names: _StandardError(),
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[LibraryLogs()], force=True)
+    for name in ("alembic", "sqlalchemy"):
+        # Flask-Alembic gives them handlers of their own.
+        logging.getLogger(name).handlers.clear()
+        logging.getLogger(name).setLevel(logging.WARNING)
+    # urllib3 would quote receivers' malformed headers, which the attempt log already holds.
+    logging.getLogger("urllib3").setLevel(logging.ERROR)

@@ -1,0 +1,68 @@
+"""What the API and the dashboard share at the HTTP level."""
+
+import secrets
+import time
+
+import gevent
+import structlog
+from flask import Flask, Response, g, request
+from werkzeug.exceptions import RequestEntityTooLarge
+
+from app.core.errors import Refusal
+from app.core.i18n import DEFAULT_LANGUAGE, LANGUAGES, Text
+
+BODY_BYTES = 64 * 1024
+
+_BODY_SECONDS = 10
+_SECURITY_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+}
+
+log = structlog.get_logger()
+
+
+def read_body(limit: int = BODY_BYTES) -> bytes:
+    # One byte more, because a chunked body is cut off at the limit without a word.
+    request.max_content_length = limit + 1
+    too_slow = Refusal(Text("The request body did not arrive within 10 seconds."))
+    with gevent.Timeout(_BODY_SECONDS, too_slow):
+        body = request.get_data()
+    if len(body) > limit:
+        raise RequestEntityTooLarge
+    return body
+
+
+def preferred_language() -> str:
+    for tag, quality in request.accept_languages:
+        if quality > 0 and tag[:2].lower() in LANGUAGES:
+            return tag[:2].lower()
+    return DEFAULT_LANGUAGE
+
+
+def init_app(app: Flask) -> None:
+    @app.before_request
+    def begin() -> None:
+        g.started, g.request_id = time.monotonic(), f"req_{secrets.token_hex(8)}"
+        structlog.contextvars.clear_contextvars()
+        structlog.contextvars.bind_contextvars(request_id=g.request_id)
+
+    @app.after_request
+    def finish(response: Response) -> Response:
+        response.headers.update(_SECURITY_HEADERS)
+        response.headers["X-Request-Id"] = g.request_id
+        if request.endpoint != "static":
+            response.headers["Cache-Control"] = "no-store"
+            # The route's pattern, not the path: whatever a client put into the URL stays out of the log.
+            log.info(
+                "request",
+                method=request.method,
+                route=request.url_rule.rule if request.url_rule else None,
+                status=response.status_code,
+                duration_ms=round((time.monotonic() - g.started) * 1000),
+            )
+        return response

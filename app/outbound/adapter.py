@@ -1,0 +1,121 @@
+"""The requests adapter: it connects only to checked addresses and keeps a bounded set of idle connections."""
+
+import time
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3 import BaseHTTPResponse
+from urllib3.connection import HTTPConnection
+
+from app.outbound.dialer import Dialer
+from app.outbound.response import ClosedUnanswered, Response
+
+MOST_IDLE_CONNECTIONS = 500
+IDLE_SECONDS = 30
+
+
+class Route(NamedTuple):
+    """A connection is reused only for the same name with the same checked addresses."""
+
+    host: str
+    port: int
+    addresses: tuple[str, ...]
+
+
+class Connection(HTTPConnection):
+    """One TLS connection. It stands in for urllib3's pool, so that the bound can span all hosts."""
+
+    response_class = Response
+
+    def __init__(self, route: Route, dialer: Dialer) -> None:
+        super().__init__(route.host, route.port, timeout=None)
+        self.route = route
+        self._dialer = dialer
+        self.idle_since = 0.0
+
+    def connect(self) -> None:
+        self.sock = self._dialer.connect(*self.route, seconds=self._seconds_to_connect)
+
+    def urlopen(
+        self, method: str, url: str, body: bytes, headers: Any, timeout: Any, **_options: Any
+    ) -> BaseHTTPResponse:
+        self._seconds_to_connect = timeout.connect_timeout
+        if self.sock is not None:
+            try:
+                return self._exchange(method, url, body, headers)
+            except ClosedUnanswered:
+                # The receiver closed an idle connection as we used it. That is not worth an attempt.
+                self.close()
+        self.connect()
+        return self._exchange(method, url, body, headers)
+
+    def _exchange(self, method: str, url: str, body: bytes, headers: Any) -> BaseHTTPResponse:
+        try:
+            self.request(method, url, body, headers, preload_content=False, decode_content=False)
+        except OSError:
+            raise ClosedUnanswered("closed while we were sending") from None
+        return self.getresponse()
+
+
+class Request(requests.PreparedRequest):
+    """Prepared by us: `requests` would quote the URL again, and add cookies and `.netrc` credentials."""
+
+    def __init__(self, connection: Connection, path: str, headers: dict[str, str], body: bytes) -> None:
+        self.method, self.url, self.body = "POST", path, body
+        self.headers = headers  # type: ignore[assignment]
+        self.connection = connection
+
+
+class GuardedAdapter(HTTPAdapter):
+    def __init__(self, dialer: Dialer) -> None:
+        super().__init__()
+        self._dialer = dialer
+        self._idle_by_route: dict[Route, list[Connection]] = {}
+        self._idle_by_age: OrderedDict[Connection, None] = OrderedDict()
+
+    def take(self, route: Route) -> Connection:
+        while idle := self._idle_by_route.get(route):
+            connection = idle[-1]
+            self._forget(connection)
+            # Anything readable on an idle connection is a goodbye, or an answer to no request.
+            if connection.is_connected:
+                return connection
+            connection.close()
+        return Connection(route, self._dialer)
+
+    def give_back(self, connection: Connection) -> None:
+        connection.idle_since = time.monotonic()
+        self._idle_by_route.setdefault(connection.route, []).append(connection)
+        self._idle_by_age[connection] = None
+        self.close_idle(IDLE_SECONDS)
+
+    def close_idle(self, older_than: float) -> None:
+        while self._idle_by_age:
+            oldest = next(iter(self._idle_by_age))
+            fresh = time.monotonic() - oldest.idle_since < older_than
+            if fresh and len(self._idle_by_age) <= MOST_IDLE_CONNECTIONS:
+                return
+            self._forget(oldest)
+            oldest.close()
+
+    def _forget(self, connection: Connection) -> None:
+        del self._idle_by_age[connection]
+        siblings = self._idle_by_route[connection.route]
+        siblings.remove(connection)
+        if not siblings:
+            del self._idle_by_route[connection.route]
+
+    def get_connection_with_tls_context(self, request: Any, *_args: Any, **_options: Any) -> Any:
+        return request.connection
+
+    def cert_verify(self, *_args: Any) -> None:
+        """The dialer's context verifies. This hook would load the CA bundle for each connection."""
+
+    def request_url(self, request: Any, proxies: Any) -> str:
+        return str(request.url)
+
+    def build_response(self, req: Any, resp: Any) -> Any:
+        """The raw response: no cookie is parsed and no body decoded."""
+        return resp

@@ -1,0 +1,147 @@
+"""Every error code in plain words: what happened, and what to do about it."""
+
+from typing import NamedTuple
+
+from app.core.i18n import Text
+from app.outbound.outcome import Code
+
+
+class Explanation(NamedTuple):
+    cause: Text
+    remedy: Text
+
+    def render(self, language: str) -> str:
+        return f"{self.cause.render(language)} {self.remedy.render(language)}"
+
+
+def explain(code: str, status: int | None = None, location: str | None = None) -> Explanation:
+    cause, remedy = _EXPLANATIONS[Code(code)]
+    target = location[:300] if location else Text("another address")
+    return Explanation(cause.fill(status=status, target=target), remedy)
+
+
+_CATCH_UP = Text("Re-enable the endpoint and send the missed events; they are kept for you.")
+
+_EXPLANATIONS = {
+    Code.ADDRESS_REFUSED: (
+        Text("The host name now points to a private or reserved address, so we did not connect."),
+        Text("Make sure that all its A and AAAA records are public addresses."),
+    ),
+    Code.DNS_NOT_FOUND: (
+        Text("DNS has no address for the host name."),
+        Text("Check the spelling of the URL, the A or AAAA record, and that the domain has not expired."),
+    ),
+    Code.DNS_FAILED: (
+        Text("The DNS servers of the host name gave no usable answer in time."),
+        Text("Check the domain's name servers and its DNSSEC set-up."),
+    ),
+    Code.CONNECTION_REFUSED: (
+        Text("Your server refused the connection: nothing listens on that port."),
+        Text("Check that the service is running and that the URL has the right port."),
+    ),
+    Code.CONNECTION_FAILED: (
+        Text("There is no network route to your server."),
+        Text("Check that the host name points to the right address and that it is reachable from outside."),
+    ),
+    Code.CONNECTION_CLOSED: (
+        Text("Your server closed the connection without answering."),
+        Text("Look for a crash or a restart in its log, or for a firewall that cuts connections."),
+    ),
+    Code.CONNECT_TIMEOUT: (
+        Text("No secure connection came about within 5 seconds."),
+        Text("Check that the server is up and that no firewall drops requests from outside."),
+    ),
+    Code.RESPONSE_TIMEOUT: (
+        Text("Your server took the request but did not answer within 15 seconds."),
+        Text("Answer with 200 as soon as you have stored the event, and do the slow work afterwards."),
+    ),
+    Code.INVALID_RESPONSE: (
+        Text("The answer was not valid HTTP/1.1, or its headers were endless."),
+        Text("Check that the URL leads to a web server and not to another service."),
+    ),
+    Code.TLS_EXPIRED: (
+        Text("Your server's TLS certificate has expired."),
+        Text("Renew the certificate and reload the web server."),
+    ),
+    Code.TLS_NOT_YET_VALID: (
+        Text("Your server's TLS certificate is not valid yet."),
+        Text("Use a certificate whose validity has begun, and check the clock of the system that issued it."),
+    ),
+    Code.TLS_SELF_SIGNED: (
+        Text("Your server's TLS certificate is self-signed."),
+        Text("Use a certificate from a public authority, such as Let's Encrypt."),
+    ),
+    Code.TLS_WRONG_NAME: (
+        Text("Your server's TLS certificate was issued for another host name."),
+        Text("Add the URL's host name to the certificate, or use a name that the certificate covers."),
+    ),
+    Code.TLS_INCOMPLETE_CHAIN: (
+        Text("The certificate chain leads to no known authority. Most often the intermediate is missing."),
+        Text("Have your server send the full chain (fullchain.pem) of a public authority."),
+    ),
+    Code.TLS_UNTRUSTED: (
+        Text("Your server's TLS certificate does not come from an authority that we trust."),
+        Text("Use a certificate from a public authority, such as Let's Encrypt."),
+    ),
+    Code.TLS_HANDSHAKE: (
+        Text("The TLS handshake failed."),
+        Text("Check that the port speaks HTTPS with TLS 1.2 or newer and asks for no client certificate."),
+    ),
+    Code.REDIRECT: (
+        Text("Your server answered %(status)s, a redirect to %(target)s. We never follow redirects."),
+        Text("Enter the final address as the endpoint's URL. Often only a slash at the end differs."),
+    ),
+    Code.BAD_REQUEST: (
+        Text("Your server rejected the request with 400, most likely in its signature check."),
+        Text("Verify the raw body, not re-encoded JSON, with this endpoint's secret, and check your clock."),
+    ),
+    Code.UNAUTHORIZED: (
+        Text("Your server answered 401: it wants credentials, or the signature check failed."),
+        Text("Check the secret. If a gateway asks for a token, add it as a fixed header."),
+    ),
+    Code.REJECTED_AFTER_ROTATION: (
+        Text("Your server answered %(status)s soon after the secret was rotated. It likely has the old one."),
+        Text("Give your server the new secret, then resend. Next time, rotate with an overlap."),
+    ),
+    Code.FORBIDDEN: (
+        Text("Your server answered 403, often the work of a bot filter, a firewall or CSRF protection."),
+        Text("Exempt this path from them. Our requests carry the user agent ratum-webhooks."),
+    ),
+    Code.NOT_FOUND: (
+        Text("Your server answered %(status)s: it does not know this path."),
+        Text("Check the path in the URL. If a deployment was under way, simply resend."),
+    ),
+    Code.METHOD_NOT_ALLOWED: (
+        Text("Your server answered 405: this path does not accept POST."),
+        Text("Allow POST on the route."),
+    ),
+    Code.REQUEST_TIMEOUT: (
+        Text("Your server answered 408: it gave up waiting for the request."),
+        Text("Check its load and its read timeout."),
+    ),
+    Code.RATE_LIMITED: (
+        Text("Your server answered 429: too many requests. We slowed down to one at a time."),
+        Text("Raise the rate limit for this path."),
+    ),
+    Code.REJECTED: (
+        Text("Your server answered %(status)s. Only a 2xx counts as received."),
+        Text("Read its answer in the log, and answer 200 also to event types that you ignore."),
+    ),
+    Code.GATEWAY_ERROR: (
+        Text("A proxy or load balancer answered %(status)s: the application behind it was not available."),
+        Text("Check that the application is running and that the proxy can reach it."),
+    ),
+    Code.SERVER_ERROR: (
+        Text("Your server answered %(status)s, an error in your application."),
+        Text("Search its log for the time of this attempt."),
+    ),
+    Code.ENDPOINT_DISABLED: (Text("Not sent, because the endpoint was disabled by hand."), _CATCH_UP),
+    Code.TOO_MANY_FAILURES: (
+        Text("Not sent, because the endpoint was disabled after three failed deliveries in a row."),
+        _CATCH_UP,
+    ),
+    Code.PLAN_REQUIRED: (
+        Text("Not sent, because the account was on the free plan."),
+        Text("Change to a paid plan and send the missed events; they are kept for you."),
+    ),
+}

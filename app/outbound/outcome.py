@@ -1,0 +1,98 @@
+"""What an attempt came to, and the stable code of each kind of failure."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+CONNECT_SECONDS = 5
+TOTAL_SECONDS = 15
+
+
+class Code(StrEnum):
+    ADDRESS_REFUSED = "address_refused"
+    DNS_NOT_FOUND = "dns_not_found"
+    DNS_FAILED = "dns_failed"
+    CONNECTION_REFUSED = "connection_refused"
+    CONNECTION_FAILED = "connection_failed"
+    CONNECTION_CLOSED = "connection_closed"
+    CONNECT_TIMEOUT = "connect_timeout"
+    RESPONSE_TIMEOUT = "response_timeout"
+    INVALID_RESPONSE = "invalid_response"
+    TLS_EXPIRED = "tls_certificate_expired"
+    TLS_NOT_YET_VALID = "tls_certificate_not_yet_valid"
+    TLS_SELF_SIGNED = "tls_self_signed"
+    TLS_WRONG_NAME = "tls_wrong_name"
+    TLS_INCOMPLETE_CHAIN = "tls_incomplete_chain"
+    TLS_UNTRUSTED = "tls_untrusted"
+    TLS_HANDSHAKE = "tls_handshake_failed"
+    REDIRECT = "http_redirect"
+    BAD_REQUEST = "http_bad_request"
+    UNAUTHORIZED = "http_unauthorized"
+    REJECTED_AFTER_ROTATION = "rejected_after_rotation"
+    FORBIDDEN = "http_forbidden"
+    NOT_FOUND = "http_not_found"
+    METHOD_NOT_ALLOWED = "http_method_not_allowed"
+    REQUEST_TIMEOUT = "http_request_timeout"
+    RATE_LIMITED = "http_rate_limited"
+    REJECTED = "http_rejected"
+    GATEWAY_ERROR = "http_gateway_error"
+    SERVER_ERROR = "http_server_error"
+    # Reasons for which a delivery ends without an attempt.
+    ENDPOINT_DISABLED = "endpoint_disabled"
+    TOO_MANY_FAILURES = "too_many_failures"
+    PLAN_REQUIRED = "plan_required"
+
+
+TIMEOUTS = frozenset({Code.CONNECT_TIMEOUT, Code.RESPONSE_TIMEOUT, Code.DNS_FAILED})
+UNREACHABLE = frozenset(
+    {
+        Code.DNS_NOT_FOUND,
+        Code.DNS_FAILED,
+        Code.CONNECTION_REFUSED,
+        Code.CONNECTION_FAILED,
+        Code.CONNECT_TIMEOUT,
+    }
+)
+
+_STATUS_CODES = {
+    400: Code.BAD_REQUEST,
+    401: Code.UNAUTHORIZED,
+    403: Code.FORBIDDEN,
+    404: Code.NOT_FOUND,
+    405: Code.METHOD_NOT_ALLOWED,
+    408: Code.REQUEST_TIMEOUT,
+    410: Code.NOT_FOUND,
+    429: Code.RATE_LIMITED,
+    502: Code.GATEWAY_ERROR,
+    503: Code.GATEWAY_ERROR,
+    504: Code.GATEWAY_ERROR,
+}
+_STATUS_CLASSES = {2: None, 3: Code.REDIRECT, 5: Code.SERVER_ERROR}
+
+
+def code_for_status(status: int) -> Code | None:
+    return _STATUS_CODES.get(status) or _STATUS_CLASSES.get(status // 100, Code.REJECTED)
+
+
+@dataclass(slots=True)
+class Outcome:
+    code: Code | None
+    """None for a 2xx."""
+    status: int | None = None
+    headers: list[tuple[str, str]] = field(default_factory=list)
+    body: str = ""
+
+    @property
+    def location(self) -> str | None:
+        return next((value for name, value in self.headers if name.lower() == "location"), None)
+
+
+class AttemptFailed(Exception):
+    """No answer came, for a reason on the receiver's side."""
+
+    def __init__(self, code: Code) -> None:
+        super().__init__(code)
+        self.code = code
+
+
+class OwnFault(Exception):
+    """The attempt failed because of us. It is made again and never counts against the customer."""

@@ -1,0 +1,135 @@
+"""One attempt: check the address, send, and read a little of the answer, all by the clock."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import gevent
+from urllib3.exceptions import HTTPError
+
+from app.core.settings import Settings
+from app.outbound import urls
+from app.outbound.adapter import IDLE_SECONDS, Connection, GuardedAdapter, Request, Route
+from app.outbound.classify import classify
+from app.outbound.dialer import Dialer
+from app.outbound.guard import Guard
+from app.outbound.outcome import (
+    CONNECT_SECONDS,
+    TOTAL_SECONDS,
+    AttemptFailed,
+    Code,
+    Outcome,
+    OwnFault,
+    code_for_status,
+)
+
+BODY_BYTES = 4096
+HIDDEN = "[hidden]"
+
+_HEADER_CHARACTERS = 8192
+_BODY_SECONDS = 2
+_LATE_TIMER_SECONDS = 2
+_SHORTEST_HIDDEN_VALUE = 4
+
+
+class Credentials(NamedTuple):
+    """An endpoint's secrets in the clear. They exist in memory only."""
+
+    keys: list[str]
+    headers: dict[str, str]
+
+    def confidential(self) -> list[str]:
+        """Also the token alone out of "Bearer TOKEN", in case a receiver quotes only that."""
+        values = self.headers.values()
+        words = [value.rpartition(" ")[2] for value in values]
+        return [text for text in (*self.keys, *values, *words) if len(text) >= _SHORTEST_HIDDEN_VALUE]
+
+
+class Sender:
+    def __init__(self, settings: Settings) -> None:
+        self.guard = Guard(settings.allowed_destinations, settings.name_server)
+        self._adapter = GuardedAdapter(Dialer(settings.extra_ca_file, settings.egress_proxy))
+
+    def send(
+        self,
+        url: str,
+        headers: dict[str, str],
+        body: str,
+        credentials: Credentials,
+        *,
+        keep_alive: bool = True,
+    ) -> Outcome:
+        """Raises OwnFault if the receiver is not to blame; any other failure is an outcome."""
+        started = time.monotonic()
+        target, content = urls.parse_stored(url), body.encode()
+        wire_headers = {"Host": target.authority, "Content-Length": str(len(content))}
+        wire_headers |= credentials.headers | headers
+        connection, reusable = None, False
+        try:
+            with gevent.Timeout(CONNECT_SECONDS, AttemptFailed(Code.DNS_FAILED)):
+                addresses = self.guard.checked_addresses(target)
+            connection = self._adapter.take(Route(target.host, target.port, addresses))
+            spent = time.monotonic() - started
+            with gevent.Timeout(TOTAL_SECONDS - spent, AttemptFailed(Code.RESPONSE_TIMEOUT)):
+                response = self._adapter.send(
+                    Request(connection, target.path, wire_headers, content),
+                    stream=True,
+                    timeout=(max(CONNECT_SECONDS - spent, 0.001), None),
+                )
+        except Exception as error:
+            code = classify(error)
+            allowed = CONNECT_SECONDS if code in (Code.DNS_FAILED, Code.CONNECT_TIMEOUT) else TOTAL_SECONDS
+            if time.monotonic() - started > allowed + _LATE_TIMER_SECONDS:
+                raise OwnFault("this process was stalled during the attempt") from None
+            return Outcome(code)
+        else:
+            outcome, reusable = _read(response, started + TOTAL_SECONDS, credentials.confidential())
+            return outcome
+        finally:
+            self._finish(connection, reusable and keep_alive)
+
+    def _finish(self, connection: Connection | None, reusable: bool) -> None:
+        if connection and reusable and connection.sock:
+            self._adapter.give_back(connection)
+        elif connection:
+            connection.close()
+
+    def close_stale_connections(self) -> None:
+        self._adapter.close_idle(IDLE_SECONDS)
+
+    def close(self) -> None:
+        self._adapter.close_idle(0)
+        self.guard.close()
+
+
+def _read(response: Any, deadline: float, confidential: Sequence[str]) -> tuple[Outcome, bool]:
+    """The status has decided. The body is for the log only, and gets neither much time nor much room."""
+    # Reading on a little lets a quoted secret be hidden even where the cut would split it.
+    wanted = BODY_BYTES + max(map(len, confidential), default=0)
+    body, complete = b"", False
+    seconds = max(min(_BODY_SECONDS, deadline - time.monotonic()), 0.001)
+    with suppress(HTTPError, OSError, ValueError), gevent.Timeout(seconds, False):
+        while len(body) < wanted and not complete:
+            chunk = response.read1(wanted - len(body))
+            body += chunk
+            complete = not chunk or response.length_remaining == 0
+    response.close()
+    headers, room = [], _HEADER_CHARACTERS
+    for name, value in response.headers.items():
+        if room > 0:
+            headers.append((_as_text(name.encode(), confidential, 100), _header(value, confidential, room)))
+            room -= len(name) + len(value)
+    text = _as_text(body, confidential, BODY_BYTES)
+    return Outcome(code_for_status(response.status), response.status, headers, text), complete
+
+
+def _header(value: str, confidential: Sequence[str], limit: int) -> str:
+    return _as_text(value.encode("latin-1"), confidential, limit)
+
+
+def _as_text(raw: bytes, confidential: Sequence[str], limit: int) -> str:
+    """Text that any database can store and that gives away nothing which the receiver echoed."""
+    for secret in confidential:
+        raw = raw.replace(secret.encode(), HIDDEN.encode())
+    return raw[:limit].decode(errors="replace").replace("\0", "\ufffd")
