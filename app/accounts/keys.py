@@ -1,0 +1,142 @@
+"""API keys of customers and of the platform. Only their hashes are stored."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import NamedTuple, TypeVar
+
+from sqlalchemy import func, or_, select
+
+from app.accounts import service as accounts
+from app.accounts.models import Account, ApiKey, KeyMode, PlatformKey
+from app.core import clock, fields, ids
+from app.core.database import DATABASE_ERRORS, db, write
+from app.core.errors import Conflict, Invalid, NotFound
+from app.core.i18n import Text
+
+MOST_KEYS = 50
+NAME_LENGTH = 100
+
+_PLATFORM_PREFIX = "ratum_platform_"
+_SHOWN_CHARACTERS = 6
+# Writing on every request would make each read wait for the disk.
+_LAST_USE_PRECISION = timedelta(minutes=1)
+
+_NO_SUCH_KEY = Text("There is no such API key.")
+
+Key = TypeVar("Key", ApiKey, PlatformKey)
+
+
+class Fingerprint(NamedTuple):
+    token_sha256: str
+    prefix: str
+
+
+def _new_token(kind: str) -> tuple[str, Fingerprint]:
+    token = kind + secrets.token_hex(32)
+    return token, Fingerprint(ids.digest(token), token[: len(kind) + _SHOWN_CHARACTERS])
+
+
+def _name(typed: str) -> str:
+    if name := fields.one_line("name", typed, NAME_LENGTH):
+        return name
+    raise Invalid(("name", Text("Give the key a name.")))
+
+
+def issue(
+    account: Account, name: str, mode: KeyMode, scopes: Sequence[str], expires_at: datetime | None = None
+) -> tuple[ApiKey, str]:
+    token, fingerprint = _new_token(f"ratum_{mode}_")
+    return register(account, name, mode, scopes, fingerprint, expires_at), token
+
+
+def register(
+    account: Account,
+    name: str,
+    mode: KeyMode,
+    scopes: Sequence[str],
+    fingerprint: Fingerprint,
+    expires_at: datetime | None = None,
+) -> ApiKey:
+    if not scopes:
+        raise Invalid(("scopes", Text("Choose at least one scope.")))
+    now = clock.now()
+    key = ApiKey(
+        id=ids.new_uuid(),
+        account_pk=account.pk,
+        name=_name(name),
+        mode=mode,
+        scopes=list(dict.fromkeys(scopes)),
+        created_at=now,
+        expires_at=expires_at,
+        **fingerprint._asdict(),
+    )
+    usable = ApiKey.revoked_at.is_(None) & or_(ApiKey.expires_at.is_(None), ApiKey.expires_at > now)
+    with write():
+        accounts.lock(account)
+        count = db.session.scalar(select(func.count()).where(ApiKey.account_pk == account.pk, usable)) or 0
+        if count >= MOST_KEYS:
+            problem = Text("An account can have at most %(most)s keys. Revoke one first.", most=MOST_KEYS)
+            raise Invalid(("name", problem))
+        if _by_hash(ApiKey, key.token_sha256):
+            raise Conflict(Text("This key is registered already."))
+        db.session.add(key)
+    return key
+
+
+def of_account(account: Account) -> list[ApiKey]:
+    newest_first = select(ApiKey).where(ApiKey.account_pk == account.pk).order_by(ApiKey.created_at.desc())
+    return list(db.session.scalars(newest_first))
+
+
+def get(account: Account, key_id: str) -> ApiKey:
+    key = db.session.get(ApiKey, ids.as_uuid(key_id))
+    if key is None or key.account_pk != account.pk:
+        raise NotFound(_NO_SUCH_KEY)
+    return key
+
+
+def revoke(key: ApiKey | PlatformKey) -> None:
+    with write():
+        key.revoked_at = key.revoked_at or clock.now()
+
+
+def issue_platform_key(name: str) -> str:
+    token, fingerprint = _new_token(_PLATFORM_PREFIX)
+    with write():
+        db.session.add(
+            PlatformKey(id=ids.new_uuid(), name=_name(name), created_at=clock.now(), **fingerprint._asdict())
+        )
+    return token
+
+
+def platform_keys() -> list[PlatformKey]:
+    return list(db.session.scalars(select(PlatformKey).order_by(PlatformKey.created_at)))
+
+
+def get_platform_key(id_or_prefix: str) -> PlatformKey:
+    for key in platform_keys():
+        if id_or_prefix in (key.id, key.prefix):
+            return key
+    raise NotFound(_NO_SUCH_KEY)
+
+
+def _by_hash(kind: type[Key], token_sha256: str) -> Key | None:
+    return db.session.scalar(select(kind).where(kind.token_sha256 == token_sha256))
+
+
+def authenticate(token: str) -> ApiKey | PlatformKey | None:
+    key: ApiKey | PlatformKey | None
+    if token.startswith(_PLATFORM_PREFIX):
+        key = _by_hash(PlatformKey, ids.digest(token))
+    else:
+        key = _by_hash(ApiKey, ids.digest(token))
+    now = clock.now()
+    if key is None or key.revoked_at or (isinstance(key, ApiKey) and key.expires_at and key.expires_at <= now):
+        return None
+    if key.last_used_at is None or now - key.last_used_at > _LAST_USE_PRECISION:
+        # Reading, and the metrics above all, must go on while the disk is full.
+        with suppress(*DATABASE_ERRORS), write():
+            key.last_used_at = now
+    return key

@@ -1,0 +1,93 @@
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from sqlalchemy import JSON, ForeignKey, Index, text
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from app.core.database import NEVER_REUSE_KEYS, Identifier, Model
+from app.core.i18n import DEFAULT_LANGUAGE
+
+Plan = Literal["free", "paid"]
+KeyMode = Literal["live", "test"]
+Scope = Literal["webhooks:manage", "documents:read", "documents:write", "documents:send", "signers:link"]
+
+DEFAULT_TIME_ZONE = "Europe/Zurich"
+
+
+class Account(Model):
+    __tablename__ = "accounts"
+    __table_args__ = (
+        Index(
+            "uq_accounts_sign_in_email",
+            "email",
+            unique=True,
+            sqlite_where=text("from_platform = 0"),
+            postgresql_where=text("NOT from_platform"),
+        ),
+        NEVER_REUSE_KEYS,
+    )
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(Identifier, unique=True)
+    email: Mapped[str]
+    free_since: Mapped[datetime | None]
+    language: Mapped[str] = mapped_column(default=DEFAULT_LANGUAGE)
+    time_zone: Mapped[str] = mapped_column(default=DEFAULT_TIME_ZONE)
+    from_platform: Mapped[bool]
+    password_hash: Mapped[str | None]
+    # Part of every session cookie. A new value ends all sign-ins.
+    session_stamp: Mapped[str]
+    created_at: Mapped[datetime]
+
+    @property
+    def plan(self) -> Plan:
+        return "free" if self.free_since else "paid"
+
+
+class DeletedAccount(Model):
+    """All that is left of an account, so that its late events are dropped and not refused."""
+
+    __tablename__ = "deleted_accounts"
+
+    id: Mapped[str] = mapped_column(Identifier, primary_key=True)
+
+
+class StoredKey:
+    id: Mapped[str] = mapped_column(Identifier, primary_key=True)
+    name: Mapped[str]
+    prefix: Mapped[str]
+    token_sha256: Mapped[str] = mapped_column(Identifier, unique=True)
+    created_at: Mapped[datetime]
+    last_used_at: Mapped[datetime | None]
+    revoked_at: Mapped[datetime | None]
+
+
+class PlatformKey(StoredKey, Model):
+    __tablename__ = "platform_keys"
+
+
+class ApiKey(StoredKey, Model):
+    __tablename__ = "api_keys"
+
+    account_pk: Mapped[int] = mapped_column(ForeignKey("accounts.pk", ondelete="CASCADE"), index=True)
+    mode: Mapped[str]
+    scopes: Mapped[list[str]] = mapped_column(JSON)
+    expires_at: Mapped[datetime | None]
+
+    account: Mapped[Account] = relationship(lazy="joined", innerjoin=True)
+
+
+class SignInLink(Model):
+    __tablename__ = "sign_in_links"
+
+    token_sha256: Mapped[str] = mapped_column(Identifier, primary_key=True)
+    account_pk: Mapped[int] = mapped_column(ForeignKey("accounts.pk", ondelete="CASCADE"), index=True)
+    purpose: Mapped[str]
+    expires_at: Mapped[datetime] = mapped_column(index=True)
+
+
+class Actor(NamedTuple):
+    """A customer at the dashboard or behind a key. A test key sees test data only."""
+
+    account: Account
+    test_only: bool = False

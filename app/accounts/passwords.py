@@ -1,0 +1,89 @@
+"""Passwords, for the accounts that the operator made."""
+
+import secrets
+import unicodedata
+from functools import cache
+
+import gevent
+from argon2 import PasswordHasher
+from argon2.exceptions import VerificationError
+
+from app.accounts import links, service
+from app.accounts.models import Account
+from app.core import rate_limits
+from app.core.database import write
+from app.core.errors import Forbidden, Invalid
+from app.core.i18n import Text
+from app.mail import outbox
+
+SHORTEST, LONGEST = 10, 200
+
+_hasher = PasswordHasher()
+
+
+def _canonical(password: str) -> bytes:
+    """An umlaut is one character or two, depending on the keyboard."""
+    return unicodedata.normalize("NFKC", password).encode(errors="replace")
+
+
+def hash_new(password: str) -> str:
+    if not SHORTEST <= len(password) <= LONGEST:
+        raise Invalid(
+            (
+                "password",
+                Text("Use %(shortest)s to %(longest)s characters.", shortest=SHORTEST, longest=LONGEST),
+            )
+        )
+    # Hashing is slow on purpose; on a thread it holds up no other request.
+    hashed: str = gevent.get_hub().threadpool.apply(_hasher.hash, (_canonical(password),))
+    return hashed
+
+
+@cache
+def _decoy_hash() -> str:
+    return hash_new(secrets.token_hex(16))
+
+
+def _matches(hashed: str, password: str) -> bool:
+    try:
+        return _hasher.verify(hashed, _canonical(password))
+    except VerificationError:
+        return False
+
+
+def verify(email: str, password: str) -> Account | None:
+    """Takes as long, and is limited in the same way, whether or not the address has an account."""
+    rate_limits.spend(rate_limits.PASSWORDS_PER_EMAIL, email)
+    account, decoy = service.find_by_sign_in_email(email), _decoy_hash()
+    hashed = account.password_hash if account and account.password_hash else decoy
+    return account if gevent.get_hub().threadpool.apply(_matches, (hashed, password)) else None
+
+
+def store(account: Account, hashed: str) -> None:
+    """Also ends every sign-in and every open link of the account."""
+    if account.from_platform:
+        raise Forbidden(Text("This account signs in through ratum and has no password here."))
+    with write():
+        account.password_hash, account.session_stamp = hashed, secrets.token_hex(8)
+        links.revoke_all(account)
+
+
+def change(account: Account, current: str, new: str) -> None:
+    if account.password_hash and not verify(account.email, current):
+        raise Invalid(("current", Text("This is not your current password.")))
+    store(account, hash_new(new))
+
+
+def mail_reset_link(email: str) -> None:
+    rate_limits.spend(rate_limits.RESET_MAILS_PER_EMAIL, email)
+    account = service.find_by_sign_in_email(email)
+    if account is None:
+        return
+    with write():
+        body = Text(
+            "Hello\n\nUse this link to set a new password for ratum webhooks. It works once, within an hour:\n\n"
+            "%(link)s\n\nIf you did not ask for it, ignore this mail. Your password stays as it is.\n",
+            link=links.issue(account, links.Purpose.PASSWORD_RESET).url,
+        )
+        subject = Text("Your link for a new password")
+        outbox.queue(account.pk, account.email, subject.render(account.language), body.render(account.language))

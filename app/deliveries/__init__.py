@@ -1,0 +1,1 @@
+"""Fan-out, scheduling, the retry policy, the log, recovery and the purge."""

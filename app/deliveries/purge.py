@@ -1,0 +1,69 @@
+"""The 30-day purge, in batches small enough that publishing does not notice."""
+
+from datetime import timedelta
+
+from sqlalchemy import ColumnElement, delete, exists, or_, select, tuple_
+
+from app.accounts.idempotency import StoredAnswer
+from app.accounts.models import SignInLink
+from app.accounts.reveals import Reveal
+from app.core import clock
+from app.core.database import Model, db, write
+from app.deliveries.models import Attempt, Delivery, HourlyCount, Recovery, Waiting
+from app.endpoints.models import Endpoint
+from app.events.models import Event
+
+BATCH = 500
+
+_UNTRACKED = {"synchronize_session": False}
+
+
+def remove(table: type[Model], condition: ColumnElement[bool]) -> bool:
+    """Delete one batch. False if there was nothing to delete."""
+    key = table.__mapper__.primary_key
+    batch = select(*key).where(condition).limit(BATCH).with_for_update(skip_locked=True)
+    statement = delete(table).where(tuple_(*key).in_(batch.correlate(None))).returning(key[0])
+    return bool(db.session.execute(statement, execution_options=_UNTRACKED).all())
+
+
+def remove_deliveries(condition: ColumnElement[bool]) -> bool:
+    pks = db.session.scalars(select(Delivery.pk).where(condition).limit(BATCH).with_for_update(skip_locked=True)).all()
+    for key in (Waiting.delivery_pk, Attempt.delivery_pk, Delivery.pk):
+        db.session.execute(delete(key.class_).where(key.in_(pks)), execution_options=_UNTRACKED)
+    return bool(pks)
+
+
+def _expired_deliveries() -> ColumnElement[bool]:
+    """Dead letters stay, and so does whatever is still waiting to be sent."""
+    return ~Delivery.dead_letter & Delivery.next_attempt_at.is_(None) & (Delivery.created_at < clock.retention_start())
+
+
+def _other_expired_rows() -> dict[type[Model], ColumnElement[bool]]:
+    now, cutoff = clock.now(), clock.retention_start()
+    return {
+        Event: Event.received_at < cutoff,
+        HourlyCount: HourlyCount.hour < cutoff - timedelta(days=1),
+        Recovery: Recovery.all_queued & (Recovery.created_at < cutoff),
+        SignInLink: SignInLink.expires_at < now,
+        StoredAnswer: StoredAnswer.expires_at < now,
+        Reveal: Reveal.expires_at < now,
+    }
+
+
+def is_due() -> bool:
+    conditions = (
+        _expired_deliveries(),
+        Endpoint.overlap_until < clock.now(),
+        *_other_expired_rows().values(),
+    )
+    return bool(db.session.scalar(select(or_(*(exists().where(condition) for condition in conditions)))))
+
+
+def purge_next_batch() -> bool:
+    with write():
+        removed = [remove(table, condition) for table, condition in _other_expired_rows().items()]
+        removed.append(remove_deliveries(_expired_deliveries()))
+        overlap_ended = select(Endpoint).where(Endpoint.overlap_until < clock.now()).limit(BATCH)
+        for endpoint in db.session.scalars(overlap_ended.with_for_update(skip_locked=True, key_share=True)):
+            endpoint.sealed_previous_secret = endpoint.overlap_until = None
+    return any(removed)

@@ -1,0 +1,1 @@
+"""Endpoints: their limit, secrets, fixed headers and health."""

@@ -1,0 +1,43 @@
+"""The rules for an endpoint's fixed request headers."""
+
+import re
+from collections.abc import Iterable
+
+from app.core.errors import Invalid
+from app.core.i18n import Text
+
+MOST_HEADERS = 10
+LONGEST_VALUE = 2048
+
+_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,100}")
+_VALUE = re.compile(r"[ -~]+")
+_RESERVED = re.compile(
+    r"(ratum|webhook|content|proxy)-.*|host|user-agent|accept-encoding|connection|keep-alive"
+    r"|transfer-encoding|te|trailer|upgrade|expect|http2-settings"
+)
+
+
+def checked(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for typed_name, typed_value in pairs:
+        name, value = typed_name.strip(), typed_value.strip()
+        if problem := _problem(name, value, headers):
+            raise Invalid(("headers", problem))
+        headers[name] = value
+    return headers
+
+
+def _problem(name: str, value: str, earlier: dict[str, str]) -> Text | None:
+    """No message quotes a value, or a malformed name, which may be a value in the wrong place."""
+    if len(earlier) == MOST_HEADERS:
+        return Text("An endpoint can have at most ten fixed headers.")
+    if not _NAME.fullmatch(name):
+        return Text("A header name consists of letters, digits and hyphens, such as X-Api-Key.")
+    # Gateways that follow CGI read an underscore as a hyphen.
+    if _RESERVED.fullmatch(name.lower().replace("_", "-")):
+        return Text("%(name)s is set by us or by HTTP itself.", name=name)
+    if name.lower() in map(str.lower, earlier):
+        return Text("%(name)s is given twice.", name=name)
+    if len(value) > LONGEST_VALUE or not _VALUE.fullmatch(value):
+        return Text("The value of %(name)s must be 1 to 2,048 printable ASCII characters.", name=name)
+    return None

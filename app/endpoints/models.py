@@ -1,0 +1,84 @@
+from datetime import datetime
+from typing import Literal
+
+from sqlalchemy import JSON, ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from app.accounts.models import Account
+from app.core.database import NEVER_REUSE_KEYS, Identifier, Model
+from app.core.encryption import SEALED
+from app.outbound import urls
+from app.outbound.explanations import Explanation, explain
+
+Mode = Literal["all", "live", "test"]
+
+FIRST_SLOTS = 2
+
+
+class Lane(Model):
+    """An endpoint's fast-changing side: when it next needs a worker, and how many sends it may have.
+
+    Whoever changes an endpoint or its deliveries locks this row first.
+    """
+
+    __tablename__ = "lanes"
+
+    endpoint_pk: Mapped[int] = mapped_column(ForeignKey("endpoints.pk", ondelete="CASCADE"), primary_key=True)
+    ready_at: Mapped[datetime | None] = mapped_column(index=True)
+    slots: Mapped[int] = mapped_column(default=FIRST_SLOTS)
+    in_flight: Mapped[int] = mapped_column(default=0)
+    first_expiry: Mapped[datetime | None]
+    timing_out: Mapped[bool] = mapped_column(default=False)
+    last_attempt_at: Mapped[datetime | None]
+    last_error: Mapped[str | None]
+
+
+class Endpoint(Model):
+    __tablename__ = "endpoints"
+    __table_args__ = NEVER_REUSE_KEYS
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(Identifier, unique=True)
+    account_pk: Mapped[int] = mapped_column(ForeignKey("accounts.pk", ondelete="CASCADE"), index=True)
+    url: Mapped[str]
+    description: Mapped[str] = mapped_column(default="")
+    mode: Mapped[str]
+    events: Mapped[list[str]] = mapped_column(JSON)
+    created_at: Mapped[datetime]
+
+    sealed_secret: Mapped[str] = mapped_column(info=SEALED)
+    sealed_previous_secret: Mapped[str | None] = mapped_column(info=SEALED)
+    overlap_until: Mapped[datetime | None] = mapped_column(index=True)
+    rotated_at: Mapped[datetime | None]
+    header_names: Mapped[list[str]] = mapped_column(JSON, default=list)
+    sealed_headers: Mapped[str | None] = mapped_column(info=SEALED)
+
+    disabled_at: Mapped[datetime | None]
+    # None while enabled, and when disabled by hand.
+    disabled_reason: Mapped[str | None]
+    consecutive_failures: Mapped[int] = mapped_column(default=0)
+    failing_since: Mapped[datetime | None] = mapped_column(index=True)
+    warned: Mapped[bool] = mapped_column(default=False)
+    # The last failed attempt of a real event: the cause that the mails and the endpoint's page name.
+    failure_code: Mapped[str | None]
+    failure_status: Mapped[int | None]
+    failure_location: Mapped[str | None]
+
+    account: Mapped[Account] = relationship()
+    lane: Mapped[Lane] = relationship(cascade="all, delete-orphan", passive_deletes=True)
+
+    @property
+    def enabled(self) -> bool:
+        return self.disabled_at is None
+
+    @property
+    def target(self) -> urls.Target:
+        return urls.parse_stored(self.url)
+
+    @property
+    def last_failure(self) -> Explanation | None:
+        return explain(self.failure_code, self.failure_status, self.failure_location) if self.failure_code else None
+
+    @property
+    def name(self) -> str:
+        return self.description or self.target.authority

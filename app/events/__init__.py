@@ -1,0 +1,1 @@
+"""The event catalogue, payloads, the feed and document state."""

@@ -1,0 +1,106 @@
+"""Each document's state as its events told it, in whatever order they came."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic_core import to_json
+from sqlalchemy import select
+
+from app.accounts.models import Actor
+from app.core import bulk, ids
+from app.core.database import db
+from app.core.errors import NotFound
+from app.core.i18n import Text
+from app.events import catalogue
+from app.events.intake import NewEvent
+from app.events.models import Document
+
+# Decides between events that carry the same time.
+_PROGRESS = {"draft": 0, "pending": 1, "failed": 2, "expired": 2, "declined": 3, "signed": 3, "archived": 4}
+
+
+class _Key(NamedTuple):
+    account_pk: int
+    id: str
+    livemode: bool
+
+
+class _Row(NamedTuple):
+    account_pk: int
+    id: str
+    livemode: bool
+    status: str
+    failure_code: str | None
+    updated_at: int
+    signers: str
+
+
+@dataclass(slots=True)
+class _State:
+    status: str
+    failure_code: str | None
+    updated_at: int
+    signers: dict[str, tuple[str, int]]
+
+
+_LOAD = bulk.select_each(
+    _Key,
+    """SELECT account_pk, id, livemode, status, failure_code, updated_at, signers FROM documents
+       WHERE account_pk = r.account_pk AND id = r.id AND livemode = r.livemode""",
+)
+_SAVE = bulk.insert_each(
+    _Row,
+    "documents",
+    """ON CONFLICT (account_pk, id, livemode) DO UPDATE SET status = excluded.status,
+       failure_code = excluded.failure_code, updated_at = excluded.updated_at, signers = excluded.signers""",
+)
+
+
+def _supersedes(status: str, at: int, known_status: str, known_at: int) -> bool:
+    return (at, _PROGRESS[status]) >= (known_at, _PROGRESS[known_status])
+
+
+def _advance(state: _State, event: NewEvent) -> None:
+    status, at = event.data["status"], event.row.created_at
+    if _supersedes(status, at, state.status, state.updated_at):
+        failure_code = event.data.get("failure_code", state.failure_code) if status == "failed" else None
+        state.status, state.failure_code, state.updated_at = status, failure_code, at
+    if signer_status := catalogue.TYPES[event.row.type].signer_status:
+        known = state.signers.get(event.data["signer_id"])
+        # A signer is activated before anything else happens to them, whatever the clocks say.
+        if (
+            not known
+            or known[0] == "pending"
+            or (signer_status != "pending" and _supersedes(signer_status, at, *known))
+        ):
+            state.signers[event.data["signer_id"]] = (signer_status, at)
+
+
+def apply(events: Sequence[NewEvent]) -> None:
+    """The caller holds the accounts' locks."""
+    keys = [_Key(row.account_pk, row.document_id, row.livemode) for row, _data in events]
+    states = {
+        _Key(row[0], row[1], bool(row[2])): _State(row[3], row[4], row[5], json.loads(row[6]))
+        for row in _LOAD.run(set(keys))
+    }
+    for key, event in zip(keys, events, strict=True):
+        _advance(states.setdefault(key, _State("draft", None, event.row.created_at, {})), event)
+    _SAVE.run(
+        _Row(*key, state.status, state.failure_code, state.updated_at, to_json(state.signers).decode())
+        for key, state in states.items()
+    )
+
+
+def get(actor: Actor, document_id: str) -> Document:
+    query = select(Document).where(Document.account_pk == actor.account.pk, Document.id == ids.as_uuid(document_id))
+    if actor.test_only:
+        query = query.where(~Document.livemode)
+    if document := db.session.scalar(query.order_by(Document.livemode.desc()).limit(1)):
+        return document
+    raise NotFound(Text("No event has mentioned this document."))
+
+
+def signer_statuses(document: Document) -> dict[str, str]:
+    return {signer_id: status for signer_id, (status, _at) in json.loads(document.signers).items()}

@@ -1,0 +1,99 @@
+"""An event as the platform publishes it. The schema is closed, so no personal detail can slip in."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
+
+from app.accounts.service import ID_PATTERN
+from app.core import clock, fields, ids
+from app.core.errors import Invalid
+from app.core.i18n import Text
+from app.events import catalogue
+
+Uuid = Annotated[str, StringConstraints(pattern=f"^{ids.UUID_PATTERN}$", to_lower=True)]
+
+# An event from far in the future would pin its document's state against every later one.
+_CLOCK_TOLERANCE = timedelta(days=30)
+
+
+class Unusable(ValueError):
+    """Carries a translatable reason through pydantic."""
+
+    def __init__(self, problem: Text, field: str = "") -> None:
+        super().__init__(problem.message)
+        self.problem, self.field = problem, field
+
+
+class Closed(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+def _timestamp(text: Any) -> datetime:
+    if isinstance(text, str) and re.search(r"\d[T ]\d\d:\d\d.*(Z|[+-]\d\d(:?\d\d)?)$", text, re.IGNORECASE):
+        try:
+            return fields.moment("", text)
+        except Invalid:
+            pass
+    raise Unusable(Text("Use a time with an offset, such as 2027-01-04T08:30:00+00:00."))
+
+
+def _not_far_ahead(moment: datetime) -> datetime:
+    if moment > clock.now() + _CLOCK_TOLERANCE:
+        raise Unusable(Text("This time lies more than 30 days in the future."))
+    return moment
+
+
+def _known_type(name: str) -> str:
+    if name not in catalogue.TYPES:
+        raise Unusable(catalogue.unknown_type(name))
+    return name
+
+
+Timestamp = Annotated[datetime, BeforeValidator(_timestamp)]
+TypeName = Annotated[str, Field(json_schema_extra={"enum": list(catalogue.TYPES)})]
+
+
+class EventData(Closed):
+    document_id: Uuid
+    signer_id: Uuid | None = Field(None, description="For `signer.*` events, and only those.")
+    status: catalogue.DocumentStatus = Field(description="The document's status at that moment.")
+    failure_code: catalogue.FailureCode | None = Field(None, description="For `document.failed` only.")
+
+    def as_sent(self) -> dict[str, str]:
+        return {name: value for name, value in self.__dict__.items() if value is not None}
+
+
+class IncomingEvent(Closed):
+    account_id: str = Field(pattern=f"^{ID_PATTERN}$")
+    type: Annotated[TypeName, AfterValidator(_known_type)]
+    livemode: bool
+    data: EventData
+    id: str | None = Field(None, pattern=f"^{ids.EVENT_ID_PATTERN}$", description="Give it to make retries safe.")
+    created_at: Annotated[Timestamp, AfterValidator(_not_far_ahead)] | None = None
+    correlation_id: str | None = Field(None, pattern=r"^[!-~]([ -~]{0,253}[!-~])?$")
+
+    @model_validator(mode="after")
+    def _data_fits_type(self) -> Self:
+        kind, data = catalogue.TYPES[self.type], self.data
+        for name, value, needed in (
+            ("signer_id", data.signer_id, kind.signer_status is not None),
+            ("failure_code", data.failure_code, kind.usual_status == "failed"),
+        ):
+            if needed and value is None:
+                raise Unusable(Text("This field is required for %(type)s.", type=self.type), f"data.{name}")
+            if value is not None and not needed:
+                raise Unusable(Text("This field is not allowed for %(type)s.", type=self.type), f"data.{name}")
+        if kind.signer_status is None and data.status != kind.usual_status:
+            problem = Text("%(type)s always has the status %(status)s.", type=self.type, status=kind.usual_status)
+            raise Unusable(problem, "data.status")
+        return self

@@ -1,0 +1,73 @@
+"""These tables have no foreign keys: a large account is erased in batches, after its own row is gone."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Index, text
+from sqlalchemy.orm import Mapped, mapped_column
+
+from app.core.database import NEVER_REUSE_KEYS, Identifier, Model
+
+_HAS_CORRELATION_ID = text("correlation_id IS NOT NULL")
+
+
+class Event(Model):
+    """Keys are drawn under the account's lock, so within an account they follow the order of commits."""
+
+    __tablename__ = "events"
+    __table_args__ = (
+        Index(None, "account_pk", "pk"),
+        Index(None, "document_id", "account_pk"),
+        Index(
+            None,
+            "correlation_id",
+            "account_pk",
+            sqlite_where=_HAS_CORRELATION_ID,
+            postgresql_where=_HAS_CORRELATION_ID,
+        ),
+        NEVER_REUSE_KEYS,
+    )
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(Identifier, unique=True)
+    account_pk: Mapped[int]
+    type: Mapped[str]
+    livemode: Mapped[bool]
+    document_id: Mapped[str] = mapped_column(Identifier)
+    correlation_id: Mapped[str | None] = mapped_column(Identifier)
+    body: Mapped[str]
+    created_at: Mapped[datetime]
+    received_at: Mapped[datetime] = mapped_column(index=True)
+    # JSON: for each endpoint that got no delivery, its key and the reason at the time.
+    skipped: Mapped[str | None]
+
+    @property
+    def payload(self) -> Any:
+        return json.loads(self.body)
+
+
+class Document(Model):
+    __tablename__ = "documents"
+    __table_args__ = {"sqlite_with_rowid": False}
+
+    account_pk: Mapped[int] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(Identifier, primary_key=True)
+    livemode: Mapped[bool] = mapped_column(primary_key=True)
+    status: Mapped[str]
+    failure_code: Mapped[str | None]
+    updated_at: Mapped[datetime]
+    # JSON: signer id to [status, time in microseconds].
+    signers: Mapped[str]
+
+
+class Activation(Model):
+    """Outlives its event, so that a signer is announced once for as long as the account exists."""
+
+    __tablename__ = "activations"
+    __table_args__ = {"sqlite_with_rowid": False}
+
+    account_pk: Mapped[int] = mapped_column(primary_key=True)
+    signer_id: Mapped[str] = mapped_column(Identifier, primary_key=True)
+    livemode: Mapped[bool] = mapped_column(primary_key=True)
+    event_id: Mapped[str]

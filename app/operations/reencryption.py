@@ -1,0 +1,50 @@
+"""Re-encrypting every stored secret under the first encryption key."""
+
+from typing import Any
+
+from cryptography.fernet import Fernet, MultiFernet
+from sqlalchemy import Column, select, update
+
+from app.core import data_folder, encryption
+from app.core.database import Model, db, write
+from app.core.errors import SetupError
+from app.core.runtime import current_settings
+
+_BATCH = 200
+
+
+def reencrypt(cipher: MultiFernet) -> int:
+    """Safe while the service runs, and safe to repeat. Returns the number of values."""
+    columns = [
+        column for table in Model.metadata.sorted_tables for column in table.columns if column.info == encryption.SEALED
+    ]
+    # The check value goes last: until then, a process without the old key must refuse to start.
+    columns.sort(key=lambda column: column.table is encryption.KeyCheck.__table__)
+    return sum(_reencrypt_column(column, cipher) for column in columns)
+
+
+def _reencrypt_column(column: Column[Any], cipher: MultiFernet) -> int:
+    key = list(column.table.primary_key)
+    rows = db.session.execute(select(column, *key).where(column.is_not(None))).all()
+    for start in range(0, len(rows), _BATCH):
+        with write():
+            for sealed, *key_values in rows[start : start + _BATCH]:
+                same_row = (part == value for part, value in zip(key, key_values, strict=True))
+                # A value that changed in the meantime was sealed under the new key already.
+                unchanged = update(column.table).where(*same_row, column == sealed)
+                db.session.execute(unchanged.values({column: cipher.rotate(sealed).decode()}))
+    return len(rows)
+
+
+def replace_generated_key() -> int:
+    """The key file holds both keys until the last value is done, so a crash halfway loses nothing."""
+    settings = current_settings()
+    if settings.encryption_keys:
+        raise SetupError("RATUM_ENCRYPTION_KEYS is set: put the new key first in it, then run without --new-key.")
+    with data_folder.exclusive(settings):
+        file = settings.data_dir / data_folder.ENCRYPTION_KEYS_FILE
+        keys = [Fernet.generate_key().decode(), *data_folder.encryption_keys(settings)]
+        data_folder.write_private(file, "\n".join([*keys, ""]).encode(), replace=True)
+        count = reencrypt(MultiFernet([Fernet(key) for key in keys]))
+        data_folder.write_private(file, f"{keys[0]}\n".encode(), replace=True)
+    return count

@@ -1,0 +1,81 @@
+"""The state of the whole service at one moment, for `status` and the metrics."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import func, select
+
+from app.core import clock, queues
+from app.core.database import db
+from app.deliveries.models import Stage, Waiting
+from app.deliveries.waiting import AHEAD_OF_ALL
+from app.endpoints.models import Endpoint, Lane
+from app.mail.models import Mail
+from app.outbound.outcome import UNREACHABLE
+
+_OUTAGE_WINDOW = timedelta(minutes=5)
+_OUTAGE_FEWEST_ENDPOINTS = 5
+_OUTAGE_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    backlog: int
+    oldest_due_seconds: float
+    """Includes deliveries that wait for a slot of their own slow endpoint."""
+    dispatch_lag_seconds: float
+    """How long an endpoint with a free slot has waited for a worker: this delay is ours."""
+    disabled_endpoints: int
+    attempted_endpoints: int
+    unreachable_endpoints: int
+    unsent_mail: int
+    oldest_mail_seconds: float
+    delivery_workers: int | None
+    housekeeping_workers: int | None
+
+    @property
+    def redis_answers(self) -> bool:
+        return self.delivery_workers is not None
+
+    @property
+    def outage_suspected(self) -> bool:
+        """Customers do not all go down together. If they seem to, it is our resolver or our uplink."""
+        return self.unreachable_endpoints >= max(_OUTAGE_FEWEST_ENDPOINTS, _OUTAGE_SHARE * self.attempted_endpoints)
+
+
+def _age(moment: datetime | None) -> float:
+    return max((clock.now() - moment).total_seconds(), 0) if moment else 0
+
+
+def _oldest_due(stage: Stage) -> datetime | None:
+    """One index probe per endpoint that has anything waiting."""
+    first = select(func.min(Waiting.due_at)).where(
+        Waiting.endpoint_pk == Lane.endpoint_pk,
+        Waiting.stage == stage,
+        Waiting.due_at > clock.from_micros(AHEAD_OF_ALL),
+    )
+    return db.session.scalar(
+        select(func.min(first.scalar_subquery())).select_from(Lane).where(Lane.ready_at.is_not(None))
+    )
+
+
+def take() -> Snapshot:
+    session = db.session
+    attempted, unreachable = session.execute(
+        select(func.count(), func.count().filter(Lane.last_error.in_(UNREACHABLE))).where(
+            Lane.last_attempt_at > clock.now() - _OUTAGE_WINDOW
+        )
+    ).one()
+    unsent_mail, oldest_mail = session.execute(select(func.count(), func.min(Mail.created_at))).one()
+    return Snapshot(
+        backlog=session.scalar(select(func.count()).select_from(Waiting)) or 0,
+        oldest_due_seconds=max(_age(_oldest_due(stage)) for stage in (Stage.FRESH, Stage.CATCH_UP)),
+        dispatch_lag_seconds=_age(session.scalar(select(func.min(Lane.ready_at)).where(~Lane.timing_out))),
+        disabled_endpoints=session.scalar(select(func.count()).where(Endpoint.disabled_at.is_not(None))) or 0,
+        attempted_endpoints=attempted,
+        unreachable_endpoints=unreachable,
+        unsent_mail=unsent_mail,
+        oldest_mail_seconds=_age(oldest_mail),
+        delivery_workers=queues.live_workers(queues.DELIVERY),
+        housekeeping_workers=queues.live_workers(queues.HOUSEKEEPING),
+    )
