@@ -1,0 +1,1 @@
+"""The JSON API for customers and the platform."""

@@ -1,0 +1,122 @@
+"""Routes for the log, test events and getting events back."""
+
+import json
+from collections.abc import Callable
+
+from flask import Response, g, request
+
+from app.accounts import idempotency
+from app.api import gate, inputs, outputs
+from app.core import fields, ids, rate_limits, web
+from app.core.errors import Invalid
+from app.core.i18n import Text
+from app.deliveries import dead_letters, log, sending
+from app.deliveries.models import Delivery
+from app.endpoints import service as endpoints
+from app.endpoints.models import Endpoint
+from app.events import catalogue
+
+blueprint = gate.customer_blueprint("Deliveries")
+
+IDEMPOTENT = {"x-idempotent": True}
+
+
+def _find(path: inputs.DeliveryPath) -> tuple[Endpoint, Delivery]:
+    endpoint = endpoints.get(gate.actor(), path.id)
+    return endpoint, log.get(gate.actor(), endpoint, path.delivery_id)
+
+
+def _accept(action: Callable[[], outputs.Answer]) -> Response:
+    """Run an action that sends something: rate-limited, and only once for an Idempotency-Key."""
+    account, key = gate.actor().account, request.headers.get("Idempotency-Key")
+    rate_limits.spend(rate_limits.SENDS_PER_ACCOUNT, account.pk)
+    if key is None:
+        return action().respond(202)
+    asked = json.dumps([gate.current_key().mode, request.path, g.body], sort_keys=True)
+    body, replayed = idempotency.once(account, key, asked, lambda: action().model_dump_json())
+    return Response(body, 202, {"Idempotent-Replayed": "true"} if replayed else {}, mimetype="application/json")
+
+
+@blueprint.post("/webhooks/<id>/test", responses={202: outputs.Delivery}, openapi_extensions=IDEMPOTENT)
+def send_test_event(path: inputs.ById, body: inputs.TestEvent) -> Response:
+    """Send a test event
+
+    A `webhook.ping`, or a sample of the given type. It ignores the subscription and disabling.
+    """
+    endpoint = endpoints.get(gate.actor(), path.id)
+    return _accept(lambda: outputs.Delivery.describing(sending.send_test(gate.actor(), endpoint, body.type)))
+
+
+@blueprint.get("/webhooks/<id>/deliveries", responses={200: outputs.DeliveryPage})
+def list_deliveries(path: inputs.ById, query: inputs.DeliveryQuery) -> Response:
+    """List deliveries
+
+    The last 30 days, newest first.
+    """
+    endpoint = endpoints.get(gate.actor(), path.id)
+    if query.document_id and not ids.as_uuid(query.document_id.strip()):
+        raise Invalid(("document_id", Text("Use a UUID.")))
+    since, until = fields.period(query.since, query.until)
+    filters = log.Filters(
+        status=query.status,
+        event_type=query.event_type and catalogue.require_known("event_type", query.event_type, allow_ping=True),
+        document_id=ids.as_uuid(query.document_id.strip()) if query.document_id else None,
+        since=since,
+        until=until,
+        unresolved=query.unresolved,
+    )
+    deliveries, cursor = log.page(gate.actor(), [endpoint], filters, query.cursor, query.limit)
+    described = [outputs.Delivery.describing(delivery) for delivery in deliveries]
+    return outputs.DeliveryPage(deliveries=described, next_cursor=cursor).respond()
+
+
+@blueprint.get("/webhooks/<id>/deliveries/<delivery_id>", responses={200: outputs.DeliveryWithAttempts})
+def get_delivery(path: inputs.DeliveryPath) -> Response:
+    """Get a delivery with all its attempts"""
+    _endpoint, delivery = _find(path)
+    attempts = [
+        outputs.Attempt.of(
+            attempt, explanation=attempt.explanation and attempt.explanation.render(web.preferred_language())
+        )
+        for attempt in log.attempts_of(delivery)
+    ]
+    return outputs.DeliveryWithAttempts.describing(delivery, attempt_log=attempts).respond()
+
+
+@blueprint.post(
+    "/webhooks/<id>/deliveries/<delivery_id>/resend",
+    responses={202: outputs.Delivery},
+    openapi_extensions=IDEMPOTENT,
+)
+def resend_delivery(path: inputs.DeliveryPath, body: inputs.Resend) -> Response:
+    """Resend a delivery
+
+    A new delivery of the same bytes and event id. 409 while the endpoint is disabled.
+    """
+    endpoint, delivery = _find(path)
+    return _accept(
+        lambda: outputs.Delivery.describing(
+            sending.resend(gate.actor(), endpoint, delivery, as_new_event=bool(body.as_new_event))
+        )
+    )
+
+
+@blueprint.post("/webhooks/<id>/deliveries/<delivery_id>/dismiss", responses={204: None})
+def dismiss_delivery(path: inputs.DeliveryPath, body: inputs.Nothing) -> Response:
+    """Take a dead letter off the list"""
+    endpoint, delivery = _find(path)
+    dead_letters.dismiss(endpoint, [delivery.id])
+    return outputs.no_content()
+
+
+@blueprint.post("/webhooks/<id>/recover", responses={202: outputs.Count}, openapi_extensions=IDEMPOTENT)
+def recover(path: inputs.ById, body: inputs.Recover) -> Response:
+    """Resend all dead letters
+
+    They keep their event ids. Twice in a row queues nothing twice. 409 while the endpoint is disabled,
+    unless `dry_run` is set.
+    """
+    endpoint, period = endpoints.get(gate.actor(), path.id), fields.period(body.since, body.until)
+    return _accept(
+        lambda: outputs.Count(count=dead_letters.recover(gate.actor(), endpoint, *period, dry_run=bool(body.dry_run)))
+    )

@@ -1,0 +1,110 @@
+"""What happens before a view, in this order: key, plan, scope, body."""
+
+import json
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from flask import Request, g, request
+from flask_openapi import APIBlueprint
+
+from app.accounts import keys
+from app.accounts import service as accounts
+from app.accounts.models import Actor, ApiKey, PlatformKey, Scope
+from app.api import problems
+from app.core import rate_limits, web
+from app.core.database import release_connection
+from app.core.errors import Forbidden, InsufficientScope, Invalid, Refusal, Unauthenticated
+from app.core.i18n import Text
+
+PREFIX = "/api/v1"
+MOST_NESTING = 20
+PLATFORM_BODY_BYTES = 2 * 1024 * 1024
+
+
+class ParsedRequest(Request):
+    def get_json(self, force: bool = False, silent: bool = False, cache: bool = True) -> Any:
+        """flask-openapi validates what the gate has parsed; on its own it would call broken JSON a 422."""
+        return g.get("body")
+
+
+def _authenticate() -> ApiKey | PlatformKey:
+    scheme, _, token = request.headers.get("Authorization", "").strip().partition(" ")
+    if scheme.lower() != "bearer" or not token:
+        raise Unauthenticated(Text("Send your API key in the header Authorization: Bearer KEY."))
+    if key := keys.authenticate(token.strip()):
+        return key
+    raise Unauthenticated(Text("This API key is unknown, revoked or expired."))
+
+
+def require_platform() -> None:
+    if not isinstance(_authenticate(), PlatformKey):
+        raise Forbidden(Text("This route needs a platform key."))
+
+
+def _require_customer(scope: Scope) -> None:
+    key = g.key = _authenticate()
+    if not isinstance(key, ApiKey):
+        raise Forbidden(Text("This route needs a customer's key, not a platform key."))
+    rate_limits.spend(rate_limits.REQUESTS_PER_KEY, key.id)
+    accounts.require_paid(key.account)
+    if scope not in key.scopes:
+        raise InsufficientScope(Text("This key lacks the scope %(scope)s.", scope=scope))
+
+
+def current_key() -> ApiKey:
+    key: ApiKey = g.key
+    return key
+
+
+def actor() -> Actor:
+    return Actor(current_key().account, test_only=current_key().mode == "test")
+
+
+def _not_json(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def _parse_body(limit: int) -> None:
+    if request.method not in ("POST", "PUT", "PATCH"):
+        return
+    # A slow upload must not hold one of the few database connections.
+    release_connection()
+    raw = web.read_body(limit)
+    too_deep = Invalid(("body", Text("JSON may be nested at most %(most)s levels deep.", most=MOST_NESTING)))
+    try:
+        g.body = json.loads(raw.strip() or b"{}", parse_constant=_not_json)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise Refusal(Text("The body is not valid JSON: %(reason)s", reason=str(error)[:200])) from None
+    if not isinstance(g.body, dict):
+        raise Invalid(("body", Text("Use a JSON object.")))
+    level: list[Any] = [g.body]
+    for _depth in range(MOST_NESTING):
+        children = (child for parent in level for child in (parent.values() if type(parent) is dict else parent))
+        level = [child for child in children if type(child) in (dict, list)]
+    if level:
+        raise too_deep
+
+
+def _blueprint(name: str, tag: str, scheme: str, check: Callable[[], None], body_bytes: int) -> Any:
+    blueprint = APIBlueprint(
+        name,
+        __name__,
+        url_prefix=PREFIX,
+        abp_tags=[{"name": tag}],
+        abp_security=[{scheme: []}],
+        abp_responses=problems.documented(400, 401, 403, 404, 409, 413, 422, 429, 503),
+        operation_id_callback=lambda *, name, path, method: name,
+    )
+    blueprint.before_request(check)
+    blueprint.before_request(lambda: _parse_body(body_bytes))
+    return blueprint
+
+
+def customer_blueprint(tag: str, scope: Scope = "webhooks:manage") -> Any:
+    return _blueprint(f"api_{tag.lower()}", tag, "customerKey", lambda: _require_customer(scope), web.BODY_BYTES)
+
+
+def platform_blueprint() -> Any:
+    return _blueprint("api_platform", "Platform", "platformKey", require_platform, PLATFORM_BODY_BYTES)

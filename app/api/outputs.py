@@ -1,0 +1,193 @@
+"""What answers hold. A field without a value is present and null."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from flask import Response
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+
+from app.accounts.models import KeyMode, Plan, Scope
+from app.core import clock, web
+from app.core.i18n import Language
+from app.deliveries import models as log
+from app.endpoints.models import Mode
+from app.endpoints.receiver_check import ProbeName
+from app.events.catalogue import DocumentStatus, FailureCode, SignerStatus
+
+Time = Annotated[datetime, PlainSerializer(clock.iso), WithJsonSchema({"type": "string", "format": "date-time"})]
+Uuid = Annotated[str, WithJsonSchema({"type": "string", "format": "uuid"})]
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    @classmethod
+    def of(cls, source: object, **given: Any) -> Self:
+        """Fields that are not given are the source's attributes of the same name."""
+        return cls(**{name: getattr(source, name) for name in cls.model_fields if name not in given}, **given)
+
+    def respond(self, status: int = 200) -> Response:
+        return Response(self.model_dump_json(), status, mimetype="application/json")
+
+
+def no_content() -> Response:
+    response = Response(status=204)
+    del response.headers["Content-Type"]
+    return response
+
+
+class Endpoint(Answer):
+    id: Uuid
+    url: str
+    description: str
+    mode: Mode
+    events: list[str]
+    headers: list[str] = Field(description="The names of the fixed headers. Their values are never shown.")
+    enabled: bool
+    disabled_reason: Literal["too_many_failures"] | None
+    consecutive_failures: int
+    created_at: Time
+
+
+class EndpointWithSecret(Endpoint):
+    secret: str = Field(description="Shown this once.")
+
+
+class EndpointList(Answer):
+    endpoints: list[Endpoint]
+
+
+class Delivery(Answer):
+    id: Uuid
+    event_id: str
+    event_type: str
+    status: log.Status
+    attempts: int
+    last_response_code: int | None
+    last_error: str | None = Field(description="The error code, a colon and the cause in plain words.")
+    last_error_code: str | None
+    next_attempt_at: Time | None
+    last_attempt_at: Time | None
+    delivered_at: Time | None
+    created_at: Time
+    unresolved: bool = Field(description="True for a dead letter.")
+    resend_of: Uuid | None = Field(description="The delivery that this one repeats.")
+    payload: dict[str, Any]
+
+    @classmethod
+    def describing(cls, delivery: log.Delivery, **given: Any) -> Self:
+        why = delivery.explanation
+        return cls.of(
+            delivery,
+            last_error=why and f"{delivery.last_error}: {why.cause.render(web.preferred_language())}",
+            last_error_code=delivery.last_error,
+            unresolved=delivery.dead_letter,
+            **given,
+        )
+
+
+class Attempt(Answer):
+    number: int
+    started_at: Time
+    duration_ms: int
+    url: str
+    request_headers: dict[str, str]
+    status: int | None
+    response_headers: dict[str, str]
+    response_body: str = Field(description="The first 4 KiB.")
+    error_code: str | None
+    explanation: str | None = Field(description="The cause in plain words, and what to do about it.")
+
+
+class DeliveryWithAttempts(Delivery):
+    attempt_log: list[Attempt]
+
+
+class DeliveryPage(Answer):
+    deliveries: list[Delivery]
+    next_cursor: str | None
+
+
+class Count(Answer):
+    count: int
+
+
+class Probe(Answer):
+    name: ProbeName
+    accepted: bool
+    passed: bool
+    status: int | None
+    error_code: str | None
+    explanation: str
+
+
+class CheckResult(Answer):
+    passed: bool
+    summary: str
+    probes: list[Probe]
+
+
+class EventPage(Answer):
+    events: list[dict[str, Any]] = Field(description="Each is the body that endpoints get.")
+    next_cursor: str
+
+
+class Signer(Answer):
+    id: Uuid
+    status: SignerStatus
+
+
+class Document(Answer):
+    id: Uuid
+    status: DocumentStatus
+    failure_code: FailureCode | None
+    mode: KeyMode
+    signers: list[Signer]
+    updated_at: Time
+
+
+class Key(Answer):
+    id: Uuid
+    name: str
+    prefix: str
+    mode: KeyMode
+    scopes: list[Scope]
+    created_at: Time
+    last_used_at: Time | None
+    revoked_at: Time | None
+    expires_at: Time | None
+
+
+class KeyWithToken(Key):
+    token: str | None = Field(description="Shown this once. Null for a key that the platform issued.")
+
+
+class KeyList(Answer):
+    api_keys: list[Key]
+
+
+class CurrentKey(Answer):
+    key: Key
+    user_email: str
+
+
+class Account(Answer):
+    id: str
+    email: str
+    plan: Plan
+    language: Language
+    created_at: Time
+
+
+class SignInLink(Answer):
+    url: str
+    expires_at: Time
+
+
+class Receipt(Answer):
+    id: str
+    duplicate: bool
+
+
+class Receipts(Answer):
+    events: list[Receipt]

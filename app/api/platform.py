@@ -1,0 +1,85 @@
+"""Routes for the e-signature application."""
+
+import structlog
+from flask import Response
+
+from app.accounts import keys, links
+from app.accounts import service as accounts
+from app.api import gate, inputs, outputs
+from app.deliveries import erasure, publishing, stopping
+
+blueprint = gate.platform_blueprint()
+
+log = structlog.get_logger()
+
+
+@blueprint.post("/platform/events", responses={202: outputs.Receipts})
+def publish_events(body: inputs.EventBatch) -> Response:
+    """Publish events
+
+    All or none. The 202 comes once the events and their deliveries are on disk.
+    """
+    receipts = publishing.publish(body.events)
+    log.info("published", event_ids=[receipt.id for receipt in receipts if not receipt.duplicate])
+    return outputs.Receipts.model_validate({"events": [receipt._asdict() for receipt in receipts]}).respond(202)
+
+
+@blueprint.put("/platform/accounts/<id>", responses={200: outputs.Account, 201: outputs.Account})
+def put_account(path: inputs.ById, body: inputs.AccountDetails) -> Response:
+    """Create or update an account
+
+    `id` is the platform's own: 1 to 64 letters, digits, hyphens and underscores.
+    """
+    account, created = accounts.put(path.id, body.email, body.plan, body.language)
+    stopping.set_plan(account, body.plan)
+    return outputs.Account.of(account).respond(201 if created else 200)
+
+
+@blueprint.get("/platform/accounts/<id>", responses={200: outputs.Account})
+def get_account(path: inputs.ById) -> Response:
+    """Get an account"""
+    return outputs.Account.of(accounts.get(path.id)).respond()
+
+
+@blueprint.delete("/platform/accounts/<id>", responses={204: None})
+def delete_account(path: inputs.ById) -> Response:
+    """Delete an account with all its data
+
+    Its later events are accepted and dropped.
+    """
+    erasure.delete_account(accounts.get(path.id))
+    return outputs.no_content()
+
+
+@blueprint.post("/platform/accounts/<id>/api-keys", responses={201: outputs.KeyWithToken})
+def create_key(path: inputs.ById, body: inputs.NewKey) -> Response:
+    """Issue or register a customer key"""
+    account, token = accounts.get(path.id), None
+    if body.token_sha256 and body.prefix:
+        fingerprint = keys.Fingerprint(body.token_sha256.lower(), body.prefix)
+        key = keys.register(account, body.name, body.mode, body.scopes, fingerprint, body.expires_at)
+    else:
+        key, token = keys.issue(account, body.name, body.mode, body.scopes, body.expires_at)
+    return outputs.KeyWithToken.of(key, token=token).respond(201)
+
+
+@blueprint.get("/platform/accounts/<id>/api-keys", responses={200: outputs.KeyList})
+def list_keys(path: inputs.ById) -> Response:
+    """List an account's keys"""
+    return outputs.KeyList(api_keys=[outputs.Key.of(key) for key in keys.of_account(accounts.get(path.id))]).respond()
+
+
+@blueprint.delete("/platform/accounts/<id>/api-keys/<key_id>", responses={204: None})
+def revoke_key(path: inputs.KeyPath) -> Response:
+    """Revoke a customer key"""
+    keys.revoke(keys.get(accounts.get(path.id), path.key_id))
+    return outputs.no_content()
+
+
+@blueprint.post("/platform/accounts/<id>/sign-in-link", responses={201: outputs.SignInLink})
+def create_sign_in_link(path: inputs.ById, body: inputs.Nothing) -> Response:
+    """Make a sign-in link
+
+    It works once, within five minutes. Make it when the customer clicks, and redirect to it.
+    """
+    return outputs.SignInLink.of(links.issue(accounts.get(path.id), links.Purpose.SIGN_IN)).respond(201)

@@ -1,0 +1,35 @@
+"""Liveness, readiness and metrics."""
+
+from flask import Blueprint, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from app.api import gate
+from app.core import schema
+from app.core.errors import SetupError, Unavailable
+from app.core.i18n import Text
+from app.operations import metrics
+
+blueprint = Blueprint("probes", __name__)
+
+PATHS = ("/healthz", "/readyz", "/metrics")
+
+
+@blueprint.get("/healthz")
+def healthz() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@blueprint.get("/readyz")
+def readyz() -> dict[str, str]:
+    """Redis is left out on purpose: publishing works without it."""
+    try:
+        schema.require_current()
+    except SetupError:
+        raise Unavailable(Text("The database does not match this release or its keys.")) from None
+    return {"status": "ok"}
+
+
+@blueprint.get("/metrics")
+def prometheus_metrics() -> Response:
+    gate.require_platform()
+    return Response(metrics.render(), content_type=CONTENT_TYPE_PLAIN_0_0_4)

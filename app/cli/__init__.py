@@ -1,0 +1,1 @@
+"""Commands, the process supervisor and the demo."""

@@ -1,0 +1,97 @@
+"""Commands for accounts and platform keys."""
+
+from datetime import datetime
+from typing import get_args
+
+import click
+
+from app.accounts import keys, links
+from app.accounts import service as accounts
+from app.accounts.models import Account, Plan
+from app.cli import context
+from app.deliveries import stopping
+
+_PLANS = click.Choice(get_args(Plan))
+
+
+def _print_link(owner: Account) -> None:
+    link = links.issue(owner, links.Purpose.SIGN_IN if owner.from_platform else links.Purpose.INVITATION)
+    click.echo(f"Account {owner.id} ({owner.email}). This link works once, until {_time(link.expires_at)}:", err=True)
+    click.echo(link.url)
+
+
+def _time(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else "never"
+
+
+@click.group()
+def account() -> None:
+    """Manage accounts. ACCOUNT is an id or an e-mail address."""
+
+
+@account.command("create")
+@click.argument("email")
+@click.option("--plan", type=_PLANS, default="paid", show_default=True)
+def create_account(email: str, plan: Plan) -> None:
+    """Create an account and print its sign-in link."""
+    with context.service(create=True):
+        _print_link(accounts.create(email, plan))
+
+
+@account.command("list")
+def list_accounts() -> None:
+    """List id, plan, origin and address of every account."""
+    with context.service(create=True):
+        for one in accounts.list_all():
+            click.echo("\t".join((one.id, one.plan, "platform" if one.from_platform else "operator", one.email)))
+
+
+@account.command("set-plan")
+@click.argument("name", metavar="ACCOUNT")
+@click.argument("plan", type=_PLANS)
+def set_plan(name: str, plan: Plan) -> None:
+    """Change an account's plan. On the free plan nothing is delivered."""
+    with context.service():
+        owner = accounts.get_by_id_or_email(name)
+        stopping.set_plan(owner, plan)
+        click.echo(f"{owner.id} is on the {plan} plan.")
+
+
+@account.command("sign-in-link")
+@click.argument("name", metavar="ACCOUNT")
+def sign_in_link(name: str) -> None:
+    """Print a new single-use sign-in link."""
+    with context.service():
+        _print_link(accounts.get_by_id_or_email(name))
+
+
+@click.group("platform-key")
+def platform_key() -> None:
+    """Manage the keys with which the platform publishes."""
+
+
+@platform_key.command("create")
+@click.option("--name", default="platform", show_default=True, help="To tell keys apart in the list.")
+def create_key(name: str) -> None:
+    """Print a new key. It is shown this once."""
+    with context.service(create=True):
+        click.echo(keys.issue_platform_key(name))
+
+
+@platform_key.command("list")
+def list_keys() -> None:
+    """List id, prefix, name and use of every key."""
+    with context.service(create=True):
+        for key in keys.platform_keys():
+            state = f"revoked {_time(key.revoked_at)}" if key.revoked_at else f"last used {_time(key.last_used_at)}"
+            click.echo("\t".join((key.id, key.prefix, key.name, state)))
+
+
+@platform_key.command("revoke")
+@click.argument("name", metavar="ID_OR_PREFIX")
+def revoke_key(name: str) -> None:
+    """Revoke a key at once."""
+    with context.service():
+        key = keys.get_platform_key(name)
+        keys.revoke(key)
+        click.echo(f"Revoked {key.prefix}…")

@@ -1,0 +1,117 @@
+"""The `ratum-webhooks` command."""
+
+from pathlib import Path
+
+import click
+
+from app.cli import accounts, context, processes
+from app.core import encryption, queues
+from app.core.database import DATABASE_ERRORS
+from app.core.errors import SetupError
+from app.operations import backup as backups
+from app.operations import reencryption
+from app.operations import status as health
+
+
+@click.group(cls=context.Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ratum-webhooks")
+def cli() -> None:
+    """The webhook service of ratum. Settings come from RATUM_* variables or a .env file."""
+
+
+cli.add_command(accounts.account)
+cli.add_command(accounts.platform_key)
+
+
+@cli.command()
+def demo() -> None:
+    """Try it: a sample account, a local receiver and real deliveries."""
+    from app.cli.demo import run
+
+    run()
+
+
+@cli.command()
+def serve() -> None:
+    """Migrate, then run everything on this machine."""
+    processes.serve(context.settings_with_logging())
+
+
+@cli.command()
+@click.option("--socket-fd", type=int, hidden=True)
+def web(socket_fd: int | None) -> None:
+    """Run the web server: API and dashboard."""
+    from app.cli.web_server import run
+
+    run(context.settings_with_logging(), socket_fd)
+
+
+@cli.command()
+@click.option("--queue", type=click.Choice([queues.DELIVERY, queues.HOUSEKEEPING]), hidden=True)
+def worker(queue: str | None) -> None:
+    """Run the RQ workers: delivery, mail and the purge."""
+    if queue:
+        processes.run_one_worker(queue)
+    else:
+        processes.run_workers(context.settings_with_logging())
+
+
+@cli.command()
+def migrate() -> None:
+    """Bring the database schema up to date."""
+    with context.service(migrate=True):
+        click.echo("The database is up to date.")
+
+
+@cli.command()
+def status() -> None:
+    """Check database, Redis, workers, mail and backlog. Exits with 1 if something is wrong."""
+    settings = context.settings_with_logging(level="error")
+    try:
+        with context.service(settings):
+            findings = health.findings()
+    except SetupError as error:
+        findings = [health.Finding("database", False, str(error))]
+    except DATABASE_ERRORS as error:
+        findings = [health.Finding("database", False, context.describe_database_error(error))]
+    for finding in findings:
+        click.echo(f"{finding.subject:<9} {'ok' if finding.ok else 'PROBLEM':<8} {finding.detail}")
+    if not all(finding.ok for finding in findings):
+        raise SystemExit(1)
+
+
+@cli.command()
+@click.argument("archive", type=click.Path(dir_okay=False, path_type=Path))
+def backup(archive: Path) -> None:
+    """Write the SQLite database and its keys to ARCHIVE (.tar.gz). Safe while running."""
+    with context.service():
+        backups.create(archive)
+    click.echo(f"Wrote {archive}. It holds the keys, so keep it as safe as the server itself.")
+
+
+@cli.command()
+@click.option("--new-key", is_flag=True, help="Replace the key in the data folder. Stop `serve` first.")
+def reencrypt(new_key: bool) -> None:
+    """Re-encrypt all secrets under the first of RATUM_ENCRYPTION_KEYS."""
+    with context.service():
+        count = reencryption.replace_generated_key() if new_key else reencryption.reencrypt(encryption.cipher())
+    click.echo(f"Re-encrypted {count} values. Older keys are no longer needed, except for older backups.")
+
+
+@cli.command()
+@click.option("--forward-to", required=True, metavar="URL", help="Your receiver, such as localhost:3000/webhooks.")
+@click.option("--api-key", envvar="RATUM_API_KEY", show_envvar=True, prompt="API key", hide_input=True)
+@click.option(
+    "--server",
+    envvar="RATUM_SERVER",
+    default="http://127.0.0.1:8000",
+    show_default=True,
+    show_envvar=True,
+    metavar="URL",
+    help="Where the webhook service runs.",
+)
+def listen(forward_to: str, api_key: str, server: str) -> None:
+    """Forward your account's events, signed, to a receiver on this machine. No tunnel needed."""
+    from app.cli.listen import Listener
+
+    Listener(server, api_key, forward_to).run()

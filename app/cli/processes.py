@@ -1,0 +1,111 @@
+"""Which processes make up `worker` and `serve`."""
+
+import errno
+import os
+import resource
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import structlog
+
+import app
+from app.cli import context
+from app.cli.supervisor import Child, Supervisor
+from app.core import data_folder, queues, redis_link
+from app.core.errors import SetupError
+from app.core.settings import Settings
+from app.dispatch.worker import Process
+
+_OPEN_FILES = 8192
+_STALLED_CLIENT_MS = 30_000
+
+log = structlog.get_logger()
+
+
+def _ourselves(*arguments: str) -> list[str]:
+    """This very installation, whatever the working directory holds: `app` is a common name."""
+    root = Path(app.__file__).parent.parent
+    start = f"import sys; sys.path.append({str(root)!r}); from app.__main__ import main; main()"
+    return [sys.executable, "-P", "-c", start, *arguments]
+
+
+def allow_many_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def listen_socket(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.address.host else socket.AF_INET
+    try:
+        listener = socket.create_server(settings.address, family=family, backlog=2048)
+    except OSError as error:
+        reason = "it is in use" if error.errno == errno.EADDRINUSE else os.strerror(abs(error.errno or 0))
+        raise SetupError(
+            f"Cannot listen on {settings.bind}: {reason}. Set RATUM_BIND to another address:port."
+        ) from None
+    if sys.platform == "linux":
+        # Drops a client that stops reading its answer.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_CLIENT_MS)
+    return listener
+
+
+def _workers(settings: Settings) -> list[Child]:
+    names = [queues.DELIVERY] * settings.worker_processes + [queues.HOUSEKEEPING]
+    return [Child(name, _ourselves("worker", "--queue", name)) for name in names]
+
+
+def _private_redis(settings: Settings) -> Child:
+    server = shutil.which("redis-server") or shutil.which("valkey-server")
+    if not server:
+        raise SetupError("Neither redis-server nor valkey-server is on PATH. Install one, or set RATUM_REDIS_URL.")
+    path = redis_link.private_socket(settings)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    if path.parent.stat().st_uid != os.getuid():
+        raise SetupError(f"{path.parent} belongs to another user.")
+    options = {
+        "port": "0",
+        "unixsocket": str(path),
+        "unixsocketperm": "600",
+        "dir": str(settings.data_dir),
+        "save": "",
+        "loglevel": "warning",
+        "logfile": "redis.log",
+    }
+    command = [server, *(part for name, value in options.items() for part in (f"--{name}", value))]
+    return Child("redis", command, stops_last=True)
+
+
+def run_one_worker(queue_name: str) -> None:
+    allow_many_open_files()
+    with context.service() as flask_app:
+        Process(flask_app, queue_name).run()
+
+
+def run_workers(settings: Settings) -> None:
+    settings.require_mail_route()
+    if not settings.redis_url and not redis_link.private_socket(settings).exists():
+        raise SetupError("RATUM_REDIS_URL is not set. Set it, or use `ratum-webhooks serve`, which runs its own Redis.")
+    with context.service(settings):
+        context.close_connections()
+    Supervisor(_workers(settings)).run()
+
+
+def one_machine(settings: Settings, listener: socket.socket) -> Supervisor:
+    """The supervisor owns the port, so requests wait and none is refused while the web server restarts."""
+    children = [] if settings.redis_url else [_private_redis(settings)]
+    with context.service(settings, migrate=True):
+        context.close_connections()
+    web = Child("web", _ourselves("web", "--socket-fd", str(listener.fileno())), [listener.fileno()])
+    return Supervisor([*children, web, *_workers(settings)])
+
+
+def serve(settings: Settings) -> None:
+    settings.require_mail_route()
+    with listen_socket(settings) as listener, data_folder.exclusive(settings):
+        supervisor = one_machine(settings, listener)
+        log.info("serving", url=settings.base_url, data_dir=str(settings.data_dir))
+        supervisor.run()

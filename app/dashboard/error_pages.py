@@ -1,0 +1,23 @@
+"""Errors as pages, in the design of the others."""
+
+from flask import Response, render_template
+
+from app.core.errors import FormExpired, PlanRequired, Refusal
+from app.core.i18n import Text
+
+_TITLES = {
+    402: Text("Part of the paid plan"),
+    404: Text("Page not found"),
+    410: Text("This link no longer works"),
+    429: Text("One moment, please"),
+    500: Text("That was our mistake"),
+    503: Text("Back in a moment"),
+}
+
+
+def respond(refusal: Refusal) -> Response:
+    status = 402 if isinstance(refusal, PlanRequired) else refusal.status
+    title = _TITLES.get(status, Text("That did not work"))
+    if isinstance(refusal, FormExpired):
+        title = Text("This form has expired")
+    return Response(render_template("error.html", status=status, title=title, detail=refusal.detail), status)

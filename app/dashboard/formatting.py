@@ -1,0 +1,90 @@
+"""What templates use to show values in the visitor's language and time zone."""
+
+import json
+import math
+from datetime import date, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from babel import dates, numbers
+from flask import Flask, current_app, request
+from jinja2 import StrictUndefined
+
+from app.core import clock
+from app.core.i18n import Text, translations
+from app.dashboard import visitor
+
+_LOCALES = {"de": "de_CH", "en": "en_GB"}
+_DAYS = {"de": "dd.MM.y", "en": "d MMM y"}
+
+
+def _locale() -> str:
+    return _LOCALES[visitor.language()]
+
+
+def _moment(moment: datetime) -> str:
+    return dates.format_datetime(moment, f"{_DAYS[visitor.language()]}, HH:mm:ss", visitor.zone(), _locale())
+
+
+def _day(day: date) -> str:
+    return dates.format_skeleton("MMMd", day, locale=_locale())
+
+
+def _relative(moment: datetime) -> str:
+    distance = moment - clock.now()
+    if abs(distance.total_seconds()) < 5:
+        return Text("just now").render(visitor.language())
+    return dates.format_timedelta(distance, threshold=1.5, add_direction=True, locale=_locale())
+
+
+def _number(value: float) -> str:
+    return numbers.format_decimal(value, locale=_locale())
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that 100 % means that nothing failed."""
+    return f"{_number(math.floor(share * 1000) / 10)}\u00a0%"
+
+
+def _duration(milliseconds: int) -> str:
+    return f"{milliseconds}\u00a0ms" if milliseconds < 1000 else f"{_number(round(milliseconds / 1000, 1))}\u00a0s"
+
+
+def _url_with(**changes: str | None) -> str:
+    """This page's address with some query values changed."""
+    query = {name: value for name, value in (request.args.to_dict() | changes).items() if value}
+    return f"{request.path}?{urlencode(query)}" if query else request.path
+
+
+@cache
+def _snippet(name: str) -> str:
+    return Path(current_app.static_folder or "", "snippets", name).read_text().strip()
+
+
+def _pretty(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def init_app(app: Flask) -> None:
+    jinja = app.jinja_env
+    jinja.undefined, jinja.trim_blocks, jinja.lstrip_blocks = StrictUndefined, True, True
+    jinja.add_extension("jinja2.ext.i18n")
+    jinja.install_gettext_callables(  # type: ignore[attr-defined]
+        lambda message: translations(visitor.language()).gettext(message),
+        lambda one, many, count: translations(visitor.language()).ngettext(one, many, count),
+        newstyle=True,
+    )
+    jinja.globals.update(visitor=visitor, url_with=_url_with, snippet=_snippet)
+    jinja.filters.update(
+        text=lambda text: text.render(visitor.language()),
+        moment=_moment,
+        day=_day,
+        relative=_relative,
+        iso=clock.iso,
+        number=_number,
+        percent=_percent,
+        duration=_duration,
+        pretty=_pretty,
+    )

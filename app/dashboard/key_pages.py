@@ -1,0 +1,48 @@
+"""Profil → API-Keys."""
+
+from flask import redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from app.accounts import keys, reveals
+from app.accounts import service as accounts
+from app.core import clock
+from app.core.i18n import Text
+from app.core.runtime import current_settings
+from app.dashboard import visitor
+from app.dashboard.forms import SCOPES, KeyForm
+
+blueprint = visitor.pages("keys", "/profil/api-keys")
+
+
+@blueprint.route("", methods=["GET", "POST"])
+def index() -> ResponseReturnValue:
+    account = visitor.account()
+    form = KeyForm() if request.method == "POST" else KeyForm(scopes=list(SCOPES))
+
+    def make() -> tuple[str, str]:
+        key, token = keys.issue(account, form.name.data, form.mode.data, form.scopes.data)
+        return key.id, token
+
+    if form.is_acceptable():
+        accounts.require_paid(account)
+        with form.errors_at_fields():
+            key_id = reveals.make_once(account, form.ticket.data, make)
+            return redirect(url_for(".reveal", key_id=key_id, ticket=form.ticket.data))
+    return form.page("keys/index.html", keys=keys.of_account(account), scopes=SCOPES, now=clock.now())
+
+
+@blueprint.get("/<key_id>/neu")
+def reveal(key_id: str) -> ResponseReturnValue:
+    key = keys.get(visitor.account(), key_id)
+    token = reveals.take(visitor.account(), request.args.get("ticket", ""), key.id)
+    return render_template("keys/reveal.html", key=key, token=token, base_url=current_settings().base_url)
+
+
+@blueprint.route("/<key_id>/widerrufen", methods=["GET", "POST"])
+def revoke(key_id: str) -> ResponseReturnValue:
+    key = keys.get(visitor.account(), key_id)
+    if request.method != "POST":
+        return render_template("keys/revoke.html", key=key)
+    keys.revoke(key)
+    visitor.tell(Text("The key is revoked."))
+    return redirect(url_for(".index"))

@@ -1,0 +1,57 @@
+"""Puts the dashboard on the app."""
+
+from datetime import timedelta
+
+from flask import Flask
+
+from app.core import data_folder
+from app.core.settings import Settings
+from app.dashboard import (
+    account_pages,
+    cards,
+    dead_letter_pages,
+    delivery_pages,
+    endpoint_forms,
+    endpoint_pages,
+    event_pages,
+    formatting,
+    key_pages,
+    sign_in_pages,
+    visitor,
+)
+
+_SESSION_LIFETIME = timedelta(hours=12)
+
+
+def init_app(app: Flask, settings: Settings) -> None:
+    app.config.update(
+        SECRET_KEY=data_folder.secret_key(settings),
+        SESSION_COOKIE_NAME="ratum_session",
+        SESSION_COOKIE_HTTPONLY=True,
+        SESSION_COOKIE_SAMESITE="Lax",
+        SESSION_COOKIE_SECURE=settings.base_url.startswith("https://"),
+        # Flask refuses an older cookie, whether or not the browser has kept it.
+        PERMANENT_SESSION_LIFETIME=_SESSION_LIFETIME,
+        WTF_CSRF_TIME_LIMIT=int(_SESSION_LIFETIME.total_seconds()),
+        # Each page checks the token itself, after the body was read by the clock. The API uses no cookie.
+        WTF_CSRF_CHECK_DEFAULT=False,
+        # We send no Referer, because links hold tokens.
+        WTF_CSRF_SSL_STRICT=False,
+        WTF_I18N_ENABLED=False,
+    )
+    visitor.csrf.init_app(app)
+    visitor.login_manager.init_app(app, add_context_processor=False)
+    visitor.login_manager.session_protection = None
+    formatting.init_app(app)
+    app.jinja_env.globals["dead_letter_count"] = cards.tab_count
+    for module in (
+        sign_in_pages,
+        endpoint_pages,
+        endpoint_forms,
+        delivery_pages,
+        dead_letter_pages,
+        event_pages,
+        key_pages,
+        account_pages,
+    ):
+        app.register_blueprint(module.blueprint)

@@ -1,0 +1,90 @@
+"""The web application: API and dashboard."""
+
+import structlog
+from flask import Flask, Response, request
+from flask_openapi import OpenAPI
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm.exc import ObjectDeletedError, StaleDataError
+from werkzeug import exceptions as http
+from werkzeug.middleware.proxy_fix import ProxyFix
+
+from app.api import deliveries, endpoints, gate, lookups, platform, probes, problems, reference
+from app.core import errors, runtime, web
+from app.core.database import DATABASE_ERRORS
+from app.core.i18n import Text
+from app.core.settings import Settings, load_settings
+from app.dashboard import error_pages, site
+from app.outbound.outcome import OwnFault
+
+log = structlog.get_logger()
+
+
+def create_app(settings: Settings | None = None) -> Flask:
+    settings = settings or load_settings()
+    app: Flask = OpenAPI(
+        "app",
+        template_folder="../templates",
+        static_folder="../static",
+        info=reference.INFO,
+        security_schemes=reference.SECURITY_SCHEMES,
+        validation_error_model=problems.Problem,
+        validation_error_callback=problems.refuse_invalid,
+        doc_ui=False,
+    )
+    app.request_class = gate.ParsedRequest
+    # Merging slashes would redirect, to a URL built from the Host header.
+    app.url_map.merge_slashes = False
+    runtime.configure(app, settings)
+    web.init_app(app)
+    for api in (
+        endpoints.blueprint,
+        deliveries.blueprint,
+        lookups.events_blueprint,
+        lookups.documents_blueprint,
+        lookups.keys_blueprint,
+        platform.blueprint,
+    ):
+        app.register_api(api)  # type: ignore[attr-defined]
+    app.register_blueprint(probes.blueprint)
+    app.register_blueprint(reference.blueprint)
+    site.init_app(app, settings)
+    app.register_error_handler(Exception, _answer_error)
+    if settings.trusted_proxies:
+        # Only the client's address is taken from a proxy. Scheme and host come from the public URL.
+        app.wsgi_app = ProxyFix(app.wsgi_app, x_for=settings.trusted_proxies, x_proto=0)  # type: ignore[method-assign]
+    return app
+
+
+def _answer_error(error: Exception) -> Response:
+    refusal = _as_refusal(error)
+    for_programs = request.path.split("/")[1] == "api" or request.path in probes.PATHS
+    response = problems.respond(refusal) if for_programs else error_pages.respond(refusal)
+    if refusal.retry_after:
+        response.headers["Retry-After"] = str(refusal.retry_after)
+    if isinstance(error, http.MethodNotAllowed):
+        response.headers["Allow"] = ", ".join(sorted(error.valid_methods or ()))
+    return response
+
+
+def _as_refusal(error: Exception) -> errors.Refusal:
+    match error:
+        case errors.Refusal():
+            return error
+        case http.NotFound():
+            return errors.NotFound(Text("There is nothing at this address."))
+        case http.MethodNotAllowed():
+            return errors.MethodNotAllowed(Text("This address does not take %(method)s.", method=request.method))
+        case http.RequestEntityTooLarge():
+            limit = (request.max_content_length or web.BODY_BYTES) // 1024
+            return errors.PayloadTooLarge(Text("The request body is larger than %(limit)s KiB.", limit=limit))
+        case http.HTTPException(code=int(status)) if status < 500:
+            return errors.Refusal(Text("The request could not be read."))
+        case IntegrityError() | StaleDataError() | ObjectDeletedError():
+            log.warning("request_lost_a_race", error=type(error).__name__)
+            return errors.Conflict(Text("Another request changed this at the same moment. Try again."))
+    if isinstance(error, (*DATABASE_ERRORS, OwnFault)):
+        # The type alone: PostgreSQL's messages quote the row.
+        log.error("request_failed", error=type(getattr(error, "orig", error)).__name__)
+        return errors.Unavailable(Text("The service is briefly unavailable. Try again in a moment."))
+    log.error("request_failed", exc_info=error)
+    return errors.InternalError(Text("Something went wrong on our side. Try again."))

@@ -1,0 +1,69 @@
+// Everything works without this file. It adds copy buttons, "tick all" and live updates.
+document.documentElement.classList.add("scripted");
+
+document.addEventListener("click", async (event) => {
+  const button = event.target.closest("[data-copy]");
+  if (!button) return;
+  const source = document.getElementById(button.dataset.copy);
+  // Where the clipboard is out of reach, the text is at least selected.
+  getSelection().selectAllChildren(source);
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+  } catch {
+    return;
+  }
+  button.dataset.label ??= button.textContent;
+  button.textContent = button.dataset.copied;
+  setTimeout(() => (button.textContent = button.dataset.label), 2000);
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (!target.dataset.tickAll) return;
+  for (const box of target.form.querySelectorAll(`[name="${target.dataset.tickAll}"]`)) box.checked = target.checked;
+});
+
+// The browser may keep a page for its Back button; a secret must not be in it.
+addEventListener("pagehide", () => {
+  for (const secret of document.querySelectorAll("[data-secret]")) secret.parentElement.remove();
+});
+
+// A region with data-live is replaced when it has changed. Its value is the seconds between two looks.
+const regions = () => [...document.querySelectorAll("[data-live]")];
+const fingerprint = (region) => region.outerHTML.replace(/name="csrf_token" value="[^"]*"/g, "");
+const shown = new Map(regions().map((region) => [region.id, fingerprint(region)]));
+
+function replace(region, fresh) {
+  const controls = (root) => [...root.querySelectorAll("a, button, summary, [tabindex]")];
+  const focused = controls(region).includes(document.activeElement) ? document.activeElement : null;
+  for (const details of region.querySelectorAll("details[id][open]")) {
+    fresh.querySelector(`#${details.id}`)?.setAttribute("open", "");
+  }
+  region.replaceWith(fresh);
+  controls(fresh).find((control) => focused?.isEqualNode(control))?.focus({ preventScroll: true });
+}
+
+async function refresh() {
+  const answer = await fetch(location.href, { headers: { "X-Live-Update": "1" }, redirect: "manual" });
+  if (!answer.ok) return answer.status >= 500;
+  const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+  for (const region of regions()) {
+    const fresh = page.getElementById(region.id);
+    const selection = getSelection();
+    const beingRead = !selection.isCollapsed && region.contains(selection.anchorNode);
+    if (fresh && !beingRead && shown.get(region.id) !== fingerprint(fresh)) {
+      shown.set(region.id, fingerprint(fresh));
+      replace(region, fresh);
+    }
+  }
+  return true;
+}
+
+function schedule() {
+  const seconds = Math.min(...regions().map((region) => Number(region.dataset.live) || Infinity));
+  if (seconds === Infinity) return;
+  setTimeout(async () => {
+    if (document.hidden || (await refresh().catch(() => true))) schedule();
+  }, seconds * 1000);
+}
+
+schedule();
