@@ -1,0 +1,160 @@
+import os
+import shutil
+
+import pytest
+import trustme
+from hypothesis import HealthCheck, settings
+
+from tests.support import servers
+from tests.support.basics import free_port
+from tests.support.receivers import Receiver, tls_for
+from tests.support.service import ROOT, Service
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--database", choices=["sqlite", "postgresql"], default="sqlite")
+    parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"skipped, which is not allowed here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_settings_from_outside(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("RATUM_")]:
+            patch.delenv(name)
+        patch.chdir(tmp_path_factory.mktemp("cwd"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    if not servers.PostgreSQL.programs():
+        pytest.skip("PostgreSQL's server programs (initdb) are not installed")
+    server = servers.PostgreSQL("max_connections=200")
+    yield server
+    server.remove()
+
+
+@pytest.fixture(scope="session")
+def new_database(request):
+    """Makes an empty database of the kind under test. None stands for SQLite in the data folder."""
+    if request.config.getoption("--database") == "postgresql":
+        return request.getfixturevalue("postgresql").new_database
+    return lambda: None
+
+
+@pytest.fixture(scope="session")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture(scope="session")
+def ca_file(authority, tmp_path_factory):
+    file = tmp_path_factory.mktemp("tls") / "ca.pem"
+    authority.cert_pem.write_to_path(file)
+    return file
+
+
+def _running(server):
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def receiver(authority):
+    yield from _running(Receiver(tls_for(authority.issue_cert("*.hooks.test", "xn--grsse-lva.example"))))
+
+
+@pytest.fixture(scope="session")
+def dns():
+    yield from _running(servers.NameServer())
+
+
+@pytest.fixture(scope="session")
+def smtp():
+    yield from _running(servers.Smtp())
+
+
+@pytest.fixture
+def redis_server():
+    yield from _running(servers.Redis())
+
+
+@pytest.fixture(scope="session")
+def closed_port():
+    return free_port()
+
+
+@pytest.fixture(scope="session")
+def usual_settings(receiver, closed_port, dns, smtp, ca_file):
+    return {
+        "allowed_destinations": f"127.0.0.1:{receiver.port}, 127.0.0.1:{closed_port}",
+        "extra_ca_file": ca_file,
+        "name_server": dns.address,
+        "smtp_url": smtp.url,
+        "trusted_proxies": 1,
+    }
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory, usual_settings, new_database):
+    """`serve` with two workers and the real retry ladder. Each test has accounts of its own on it."""
+    shared = Service(
+        tmp_path_factory.mktemp("service"), database_url=new_database(), worker_processes=2, **usual_settings
+    )
+    try:
+        shared.serve(environment={"TZ": "Europe/Zurich"})
+        shared.wait_for_workers(2)
+        yield shared
+    finally:
+        shared.stop()
+
+
+@pytest.fixture
+def make_service(tmp_path, usual_settings, new_database):
+    """For tests that start, stop or break a service of their own."""
+    made = []
+
+    def make(**settings):
+        database = {} if "database_url" in settings else {"database_url": new_database()}
+        made.append(Service(tmp_path / str(len(made)), **usual_settings | database | settings))
+        return made[-1]
+
+    yield make
+    for one in made:
+        one.stop()
+
+
+@pytest.fixture
+def customer(service):
+    return service.customer()
+
+
+@pytest.fixture
+def hook(receiver):
+    return receiver.hook()
+
+
+@pytest.fixture
+def endpoint(customer, hook):
+    return customer.endpoint(hook.url)
+
+
+@pytest.fixture(scope="session")
+def node_modules():
+    folder = ROOT / "tests" / "node_modules"
+    if not shutil.which("node") or not folder.exists():
+        pytest.skip("Node.js and `npm ci --prefix tests` are needed for Express and axe-core")
+    return folder

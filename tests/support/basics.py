@@ -1,0 +1,30 @@
+import socket
+import time
+import uuid
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, seconds=45, every=0.05):
+    """The condition's first true value. The limit only ends a hang; it is no measure of speed."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting in {condition.__code__.co_qualname}"
+        time.sleep(every)
+    return value
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def new_id():
+    return str(uuid.uuid4())
+
+
+def new_event_id():
+    return f"evt_{uuid.uuid4().hex}"

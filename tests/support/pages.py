@@ -1,0 +1,38 @@
+"""A visitor without JavaScript."""
+
+import html
+import re
+import secrets
+
+import requests
+
+
+class Visitor(requests.Session):
+    def __init__(self, service):
+        super().__init__()
+        self.trust_env, self.url = False, service.url
+        # The service trusts one proxy, so each visitor counts as a client of its own.
+        self.headers.update({"X-Forwarded-For": f"2001:db8::{secrets.token_hex(2)}", "Connection": "close"})
+
+    def request(self, method, url, *, expect=200, **options):
+        response = super().request(method, url if "://" in url else self.url + url, **{"timeout": 60} | options)
+        assert expect in (None, response.status_code), f"{method} {url}: {response.status_code} {text_of(response)}"
+        return response
+
+    def hidden_fields(self, page):
+        found = re.findall(r'name="(csrf_token|ticket|until)"[^>]*? value="([^"]+)"', self.get(page).text)
+        return {name: html.unescape(value) for name, value in found}
+
+    def submit(self, page, action=None, expect=200, **fields):
+        """Open `page` and send its form, or the one that goes to `action`."""
+        return self.post(action or page, data=self.hidden_fields(page) | fields, expect=expect)
+
+
+def signed_in(customer):
+    visitor = Visitor(customer.service)
+    visitor.submit(customer.sign_in_link())
+    return visitor
+
+
+def text_of(response):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", response.text)).split())

@@ -1,0 +1,145 @@
+"""Redis, PostgreSQL, SMTP and DNS."""
+
+import email
+import email.policy
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+import uuid
+from pathlib import Path
+
+import dnslib
+import psycopg
+import redis
+from aiosmtpd.controller import Controller
+
+from tests.support.basics import accepts, free_port, wait_for
+
+
+class Redis:
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client = redis.Redis(port=self.port, host="127.0.0.1")
+        self.start()
+
+    def start(self):
+        server = shutil.which("redis-server") or shutil.which("valkey-server")
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", "--dir", tempfile.gettempdir()]
+        self.process = subprocess.Popen([server, *options], stdout=subprocess.DEVNULL)
+        wait_for(lambda: accepts(self.port), every=0.01)
+
+    def stop(self):
+        """Nothing is saved, so it comes back empty."""
+        self.process.kill()
+        self.process.wait()
+
+
+class PostgreSQL:
+    @staticmethod
+    def programs():
+        on_path = shutil.which("initdb")
+        found = [Path(on_path)] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+        return found[-1].resolve().parent if found else None
+
+    def __init__(self, *settings):
+        self.port, self._settings = free_port(), settings
+        self.folder = Path(tempfile.mkdtemp(prefix="ratum-postgresql-"))
+        # PostgreSQL refuses to run as root.
+        self._as_user = {"cwd": self.folder, "user": "nobody" if os.geteuid() == 0 else None}
+        if self._as_user["user"]:
+            shutil.chown(self.folder, "nobody")
+        initdb = [self.programs() / "initdb", "-D", "data", "-U", "ratum", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run([*initdb, "--locale=C"], check=True, capture_output=True, **self._as_user)
+        self.start()
+
+    def _url(self, name):
+        return f"postgresql://ratum@127.0.0.1:{self.port}/{name}"
+
+    def start(self):
+        settings = ("listen_addresses=127.0.0.1", f"port={self.port}", "unix_socket_directories=", *self._settings)
+        command = [self.programs() / "postgres", "-D", "data", *(f"--{setting}" for setting in settings)]
+        self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._as_user)
+        ready = [self.programs() / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self.port)]
+        wait_for(lambda: subprocess.run(ready).returncode == 0)
+
+    def stop(self, *, crash=False):
+        self.process.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+        self.process.wait()
+
+    def new_database(self):
+        name = f"ratum_{uuid.uuid4().hex}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def remove(self):
+        self.stop(crash=True)
+        shutil.rmtree(self.folder)
+
+
+class Smtp:
+    def __init__(self, **options):
+        self.port, self.mails, self._options = free_port(), [], options
+        self.url = f"smtp://127.0.0.1:{self.port}"
+        self.start()
+
+    async def handle_DATA(self, _server, _session, envelope):
+        self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+    def to(self, address):
+        return [mail for mail in self.mails if mail["To"] == address]
+
+    def start(self):
+        self._controller = Controller(self, "127.0.0.1", self.port, server_hostname="smtp.test", **self._options)
+        self._controller.start()
+
+    def stop(self):
+        self._controller.stop()
+
+
+class NameServer:
+    """Any name under .test is 127.0.0.1 unless `records` says otherwise. Nothing is asked of anyone else."""
+
+    HANGS = "hangs"
+
+    def __init__(self, ttl=0):
+        self.records, self._ttl = {}, ttl
+        self._socket = socket.socket(type=socket.SOCK_DGRAM)
+        self._socket.bind(("127.0.0.1", 0))
+        self.port = self._socket.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self):
+        while self._socket.fileno() >= 0:
+            try:
+                packet, client = self._socket.recvfrom(4096)
+                if reply := self._answer(dnslib.DNSRecord.parse(packet)):
+                    self._socket.sendto(reply.pack(), client)
+            except (OSError, dnslib.DNSError):
+                continue
+
+    def _answer(self, query):
+        name, reply = str(query.q.qname).rstrip(".").lower(), query.reply()
+        addresses = self.records.get(name, ["127.0.0.1"] if name.endswith(".test") else [])
+        if addresses == self.HANGS:
+            return None
+        if not addresses:
+            reply.header.rcode = dnslib.RCODE.NXDOMAIN
+        for address in addresses:
+            kind, data = (dnslib.QTYPE.AAAA, dnslib.AAAA) if ":" in address else (dnslib.QTYPE.A, dnslib.A)
+            if kind == query.q.qtype:
+                reply.add_answer(dnslib.RR(query.q.qname, kind, rdata=data(address), ttl=self._ttl))
+        if not reply.rr:
+            zone = dnslib.SOA("ns.test", "admin.test", (1, 60, 60, 60, self._ttl))
+            reply.add_auth(dnslib.RR("test", dnslib.QTYPE.SOA, rdata=zone, ttl=self._ttl))
+        return reply
+
+    def stop(self):
+        self._socket.close()

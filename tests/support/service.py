@@ -1,0 +1,230 @@
+"""The product as an operator runs it, and the clients of its two APIs."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+import requests
+import sqlalchemy
+from cryptography.fernet import Fernet
+
+from tests.support.basics import free_port, new_event_id, new_id, wait_for
+
+ROOT = Path(__file__).parent.parent.parent
+COMMAND = str(Path(sys.executable).with_name("ratum-webhooks"))
+DAY = 86400 * 1_000_000
+
+
+class Api(requests.Session):
+    def __init__(self, url, token):
+        super().__init__()
+        self.trust_env, self.url, self.token = False, url, token
+        self.headers.update({"Authorization": f"Bearer {token}", "Accept-Language": "en", "Connection": "close"})
+
+    def request(self, method, path, *, expect=None, **options):
+        response = super().request(method, f"{self.url}/api/v1{path}", **{"timeout": 60} | options)
+        assert expect in (None, response.status_code), f"{method} {path}: {response.status_code} {response.text}"
+        return response
+
+
+class Endpoint:
+    def __init__(self, api, created):
+        self.api, self.id, self.secret = api, created["id"], created["secret"]
+        self.path = f"/webhooks/{self.id}"
+        self.page = f"/profil/webhooks/{self.id}"
+
+    def get(self):
+        return self.api.get(self.path, expect=200).json()
+
+    def patch(self, **changes):
+        return self.api.patch(self.path, json=changes, expect=200).json()
+
+    def post(self, action, expect=202, **body):
+        return self.api.post(f"{self.path}/{action}", json=body, expect=expect).json()
+
+    def deliveries(self, **filters):
+        return self.api.get(f"{self.path}/deliveries", params=filters, expect=200).json()["deliveries"]
+
+    def make_due(self, service):
+        """Skip the wait before the next attempt."""
+        pk = service.sql("SELECT pk FROM endpoints WHERE id = :id", id=self.id)[0][0]
+        service.sql("UPDATE waiting SET due_at = 1 WHERE endpoint_pk = :pk AND lease IS NULL", pk=pk)
+        service.sql("UPDATE lanes SET ready_at = :now WHERE endpoint_pk = :pk", pk=pk, now=time.time_ns() // 1000)
+
+    def delivery(self, delivery_id):
+        return self.api.get(f"{self.path}/deliveries/{delivery_id}", expect=200).json()
+
+    def settled(self, count=1, seconds=45):
+        """The newest of `count` deliveries with its attempts, once none is pending."""
+
+        def finished():
+            found = self.deliveries()
+            return len(found) >= count and all(one["status"] != "pending" for one in found) and found[0]
+
+        return self.delivery(wait_for(finished, seconds, every=0.1)["id"])
+
+    def attempted(self, count=1):
+        """The newest delivery with its attempts, once it has had `count` of them."""
+        newest = wait_for(lambda: [one for one in self.deliveries()[:1] if one["attempts"] >= count], every=0.1)
+        return self.delivery(newest[0]["id"])
+
+
+class Customer:
+    def __init__(self, service, plan="paid", language="en"):
+        self.service, self.id = service, f"acc-{uuid.uuid4().hex}"
+        self.email, self.path = f"{self.id}@example.ch", f"/platform/accounts/{self.id}"
+        service.platform.put(self.path, json={"email": self.email, "plan": plan, "language": language}, expect=201)
+        self.api = self.key()
+
+    def key(self, mode="live", scopes=("webhooks:manage", "documents:read")):
+        body = {"name": "Test", "mode": mode, "scopes": scopes}
+        token = self.service.platform.post(f"{self.path}/api-keys", json=body, expect=201).json()["token"]
+        return Api(self.service.url, token)
+
+    def set_plan(self, plan):
+        self.service.platform.put(self.path, json={"email": self.email, "plan": plan}, expect=200)
+
+    def endpoint(self, url, api=None, **fields):
+        api = api or self.api
+        return Endpoint(api, api.post("/webhooks", json={"url": url, **fields}, expect=201).json())
+
+    def event(self, type="document.sent", data=None, **fields):
+        status = {"document.completed": "signed", "document.failed": "failed"}.get(type, "pending")
+        usual = {"document_id": new_id(), "status": status}
+        usual |= {"signer_id": new_id()} if type.startswith("signer.") else {}
+        usual |= {"failure_code": "scan_failed"} if type == "document.failed" else {}
+        event = {"account_id": self.id, "id": new_event_id(), "type": type, "livemode": True}
+        return event | {"data": usual | (data or {})} | fields
+
+    def publish(self, count=1, **fields):
+        events = [self.event(**fields) for _ in range(count)]
+        for start in range(0, count, 1000):
+            self.service.publish(*events[start : start + 1000])
+        return [event["id"] for event in events]
+
+    def sign_in_link(self):
+        return self.service.platform.post(f"{self.path}/sign-in-link", expect=201).json()["url"]
+
+
+class Service:
+    def __init__(self, folder, **settings):
+        self.folder, self.processes = Path(folder), []
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.port, self.log_file = free_port(), self.folder / "service.log"
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.settings = {"bind": f"127.0.0.1:{self.port}", "web_processes": 1, "worker_processes": 1}
+        if settings.get("database_url"):
+            keys = {name: Fernet.generate_key().decode() for name in ("secret_key", "encryption_keys")}
+            self.settings |= keys
+        self.settings |= settings
+
+    def environment(self, **settings):
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("RATUM_")}
+        chosen = self.settings | settings
+        return inherited | {f"RATUM_{name.upper()}": str(value) for name, value in chosen.items() if value is not None}
+
+    def run(self, *arguments, expect=0, **settings):
+        options = {"cwd": self.folder, "env": self.environment(**settings), "timeout": 120}
+        result = subprocess.run([COMMAND, *arguments], capture_output=True, text=True, **options)
+        assert expect in (None, result.returncode), result.stdout + result.stderr
+        return result
+
+    def start(self, *arguments, command=(COMMAND,), environment=None, **settings):
+        with self.log_file.open("a") as log:
+            env = self.environment(**settings) | (environment or {})
+            process = psutil.Popen([*command, *arguments], cwd=self.folder, env=env, stdout=log, stderr=log)
+        self.processes.append(process)
+        return process
+
+    def serve(self, role="serve", **options):
+        process = self.start(role, **options)
+        wait_for(lambda: process.poll() is not None or self.is_ready(), 90)
+        assert process.poll() is None, self.log_file.read_text()
+        return process
+
+    def is_ready(self, url=None):
+        with suppress(requests.RequestException), requests.Session() as session:
+            session.trust_env = False
+            return session.get(f"{url or self.url}/readyz", timeout=5).ok
+        return False
+
+    def wait_for_workers(self, count):
+        wait_for(lambda: self.metrics()['ratum_workers{role="delivery"}'] >= count, 90, every=0.2)
+
+    @cached_property
+    def platform(self):
+        return Api(self.url, self.run("platform-key", "create").stdout.strip())
+
+    def customer(self, **options):
+        return Customer(self, **options)
+
+    def publish(self, *events, expect=202):
+        return self.platform.post("/platform/events", json={"events": events}, expect=expect).json()
+
+    def metrics(self):
+        text = requests.Session.request(self.platform, "GET", f"{self.url}/metrics", timeout=30).text
+        lines = (line.rpartition(" ") for line in text.splitlines() if line.startswith("ratum_"))
+        return {name: float(value) for name, _space, value in lines}
+
+    def logged(self, event):
+        lines = (json.loads(line) for line in self.log_file.read_text().splitlines() if line.endswith("}"))
+        return [line for line in lines if line["event"] == event]
+
+    @cached_property
+    def engine(self):
+        url = self.settings.get("database_url")
+        if url:
+            return sqlalchemy.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), pool_pre_ping=True)
+        return sqlalchemy.create_engine(f"sqlite:///{self.folder}/data/ratum.sqlite3", connect_args={"timeout": 60})
+
+    def sql(self, statement, **values):
+        """For looking at what is stored, and for moving rows back in time."""
+        with self.engine.begin() as connection:
+            result = connection.execute(sqlalchemy.text(statement), values)
+            return result.all() if result.returns_rows else None
+
+    def dump(self):
+        tables = sqlalchemy.inspect(self.engine).get_table_names()
+        return "\n".join(f"{table} {row}" for table in tables for row in self.sql(f"SELECT * FROM {table}"))
+
+    def children(self, word):
+        """The running descendants of this service's processes whose command line has the word."""
+        found = []
+        for child in self._family():
+            with suppress(psutil.Error):
+                if any(word in part for part in child.cmdline()):
+                    found.append(child)
+        return found
+
+    def _family(self):
+        family = []
+        for process in self.processes:
+            with suppress(psutil.Error):
+                family += process.children(recursive=True) if process.poll() is None else []
+        return family
+
+    def stop(self, how=signal.SIGKILL):
+        family = self._family()
+        for process in [*self.processes, *(family if how == signal.SIGKILL else [])]:
+            with suppress(psutil.Error):
+                process.send_signal(how)
+        for process in self.processes:
+            process.wait(60)
+        wait_for(lambda: not any(map(is_running, family)))
+        self.processes.clear()
+        if "engine" in self.__dict__:
+            self.engine.dispose()
+
+
+def is_running(process):
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
