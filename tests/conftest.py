@@ -3,8 +3,11 @@ import shutil
 
 import pytest
 import trustme
+from cryptography.fernet import Fernet
 from hypothesis import HealthCheck, settings
 
+from app.cli import context
+from app.core.settings import load_settings
 from tests.support import servers
 from tests.support.basics import free_port
 from tests.support.receivers import Receiver, tls_for
@@ -138,6 +141,16 @@ def make_service(tmp_path, usual_settings, new_database):
 
 
 @pytest.fixture
+def in_process(tmp_path, new_database):
+    """An app context on an empty database, for what is tested below the processes."""
+    keys = {"secret_key": "s" * 32, "encryption_keys": Fernet.generate_key().decode()}
+    chosen = load_settings(data_dir=tmp_path, database_url=new_database(), retry_delays="60,300", **keys)
+    with context.service(chosen, migrate=True) as app:
+        yield app
+        context.close_connections()
+
+
+@pytest.fixture
 def customer(service):
     return service.customer()
 
@@ -156,5 +169,5 @@ def endpoint(customer, hook):
 def node_modules():
     folder = ROOT / "tests" / "node_modules"
     if not shutil.which("node") or not folder.exists():
-        pytest.skip("Node.js and `npm ci --prefix tests` are needed for Express and axe-core")
+        pytest.skip("Node.js and `npm install --prefix tests` are needed for Express and axe-core")
     return folder

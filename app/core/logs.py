@@ -53,5 +53,3 @@ def configure(level: str) -> None:
         # Flask-Alembic gives them handlers of their own.
         logging.getLogger(name).handlers.clear()
         logging.getLogger(name).setLevel(logging.WARNING)
-    # urllib3 would quote receivers' malformed headers, which the attempt log already holds.
-    logging.getLogger("urllib3").setLevel(logging.ERROR)

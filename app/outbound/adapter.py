@@ -1,12 +1,12 @@
 """The requests adapter: it connects only to checked addresses and keeps a bounded set of idle connections."""
 
+import http.client
 import time
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import requests
 from requests.adapters import HTTPAdapter
-from urllib3 import BaseHTTPResponse
 from urllib3.connection import HTTPConnection
 
 from app.outbound.dialer import Dialer
@@ -38,9 +38,7 @@ class Connection(HTTPConnection):
     def connect(self) -> None:
         self.sock = self._dialer.connect(*self.route, seconds=self._seconds_to_connect)
 
-    def urlopen(
-        self, method: str, url: str, body: bytes, headers: Any, timeout: Any, **_options: Any
-    ) -> BaseHTTPResponse:
+    def urlopen(self, method: str, url: str, body: bytes, headers: Any, timeout: Any, **_options: Any) -> Response:
         self._seconds_to_connect = timeout.connect_timeout
         if self.sock is not None:
             try:
@@ -51,12 +49,13 @@ class Connection(HTTPConnection):
         self.connect()
         return self._exchange(method, url, body, headers)
 
-    def _exchange(self, method: str, url: str, body: bytes, headers: Any) -> BaseHTTPResponse:
+    def _exchange(self, method: str, url: str, body: bytes, headers: Any) -> Response:
         try:
-            self.request(method, url, body, headers, preload_content=False, decode_content=False)
+            self.request(method, url, body, headers)
         except OSError:
             raise ClosedUnanswered("closed while we were sending") from None
-        return self.getresponse()
+        # Not urllib3's wrapper: it raises on odd headers, although the status has already decided.
+        return cast(Response, http.client.HTTPConnection.getresponse(self))
 
 
 class Request(requests.PreparedRequest):

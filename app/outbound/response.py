@@ -58,14 +58,11 @@ class Response(http.client.HTTPResponse):
             status_line = _STATUS_LINE.fullmatch(line)
             if not status_line:
                 raise http.client.BadStatusLine("not an HTTP/1 status line")
-            self.status, fields = int(status_line[2]), self._read_headers()
+            self.status, self.fields = int(status_line[2]), self._read_headers()
             if self.status >= 200 or self.status == http.client.SWITCHING_PROTOCOLS:
                 break
-        self.version, self.reason = 10 + int(status_line[1]), ""
-        self.headers = self.msg = http.client.HTTPMessage()
-        for name, value in fields:
-            self.headers.set_raw(name, value)
-        self._find_end_of_body({name.lower(): value.lower() for name, value in fields})
+        self.version = 10 + int(status_line[1])
+        self._find_end_of_body({name.lower(): value.lower() for name, value in self.fields})
 
     def _read_headers(self) -> list[tuple[str, str]]:
         fields: list[tuple[str, str]] = []

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from http.client import HTTPException
+from typing import NamedTuple, cast
 
 import gevent
-from urllib3.exceptions import HTTPError
 
 from app.core.settings import Settings
 from app.outbound import urls
@@ -23,6 +23,7 @@ from app.outbound.outcome import (
     OwnFault,
     code_for_status,
 )
+from app.outbound.response import Response
 
 BODY_BYTES = 4096
 HIDDEN = "[hidden]"
@@ -84,7 +85,7 @@ class Sender:
                 raise OwnFault("this process was stalled during the attempt") from None
             return Outcome(code)
         else:
-            outcome, reusable = _read(response, started + TOTAL_SECONDS, credentials.confidential())
+            outcome, reusable = _read(cast(Response, response), started + TOTAL_SECONDS, credentials.confidential())
             return outcome
         finally:
             self._finish(connection, reusable and keep_alive)
@@ -103,20 +104,20 @@ class Sender:
         self.guard.close()
 
 
-def _read(response: Any, deadline: float, confidential: Sequence[str]) -> tuple[Outcome, bool]:
+def _read(response: Response, deadline: float, confidential: Sequence[str]) -> tuple[Outcome, bool]:
     """The status has decided. The body is for the log only, and gets neither much time nor much room."""
     # Reading on a little lets a quoted secret be hidden even where the cut would split it.
     wanted = BODY_BYTES + max(map(len, confidential), default=0)
     body, complete = b"", False
     seconds = max(min(_BODY_SECONDS, deadline - time.monotonic()), 0.001)
-    with suppress(HTTPError, OSError, ValueError), gevent.Timeout(seconds, False):
+    with suppress(HTTPException, OSError, ValueError, OverflowError), gevent.Timeout(seconds, False):
         while len(body) < wanted and not complete:
             chunk = response.read1(wanted - len(body))
             body += chunk
-            complete = not chunk or response.length_remaining == 0
+            complete = not chunk or response.length == 0
     response.close()
     headers, room = [], _HEADER_CHARACTERS
-    for name, value in response.headers.items():
+    for name, value in response.fields:
         if room > 0:
             headers.append((_as_text(name.encode(), confidential, 100), _header(value, confidential, room)))
             room -= len(name) + len(value)

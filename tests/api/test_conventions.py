@@ -163,7 +163,9 @@ def test_the_log_has_ids_and_one_line_per_attempt_but_nothing_confidential(servi
     delivery = endpoint.settled()
 
     attempts = wait_for(lambda: [line for line in service.logged("attempt") if line["delivery_id"] == delivery["id"]])
-    assert [(line["event_id"], line["attempt"], line["status"]) for line in attempts] == [(delivery["event_id"], 1, 200)]
+    assert [(line["event_id"], line["attempt"], line["status"]) for line in attempts] == [
+        (delivery["event_id"], 1, 200)
+    ]
     (line,) = (line for line in service.logged("published") if delivery["event_id"] in line["event_ids"])
     assert line["request_id"] == published.headers["X-Request-Id"]
     log = service.log_file.read_text()

@@ -177,5 +177,7 @@ def test_fixed_headers_do_not_follow_the_endpoint_to_another_host(customer, rece
     endpoint = customer.endpoint(receiver.hook().url, headers={"X-Key": "token"})
     assert endpoint.patch(url=receiver.hook().url)["headers"] == ["X-Key"]
     elsewhere = receiver.hook(host="other.hooks.test").url
-    assert endpoint.api.patch(endpoint.path, json={"url": elsewhere}, expect=422).json()["errors"][0]["field"] == "headers"
+    assert (
+        endpoint.api.patch(endpoint.path, json={"url": elsewhere}, expect=422).json()["errors"][0]["field"] == "headers"
+    )
     assert endpoint.patch(url=elsewhere, headers={})["headers"] == []

@@ -25,7 +25,9 @@ def test_an_account_is_created_updated_and_read(service):
     [("a" * 65, "a@example.ch", "id"), ("ä", "a@example.ch", "id"), ("a", "a@b.ch\nBcc: c@d.ch", "email")],
 )
 def test_a_bad_account_is_refused(service, account_id, email, field):
-    refused = service.platform.put(f"/platform/accounts/{account_id}", json={"email": email, "plan": "paid"}, expect=422)
+    refused = service.platform.put(
+        f"/platform/accounts/{account_id}", json={"email": email, "plan": "paid"}, expect=422
+    )
     assert refused.json()["errors"][0]["field"] == field
 
 
@@ -37,7 +39,9 @@ def test_a_deleted_account_leaves_nothing_and_its_events_are_dropped(service, cu
     customer.api.get("/webhooks", expect=401)
     service.platform.get(customer.path, expect=404)
     (late,) = customer.publish()
-    wait_for(lambda: not any(trace in service.dump() for trace in (customer.email, endpoint.id, document, hook.url, late)))
+    wait_for(
+        lambda: not any(trace in service.dump() for trace in (customer.email, endpoint.id, document, hook.url, late))
+    )
 
     service.platform.put(customer.path, json={"email": customer.email, "plan": "paid"}, expect=201)
     assert customer.key().get("/events").json()["events"] == []

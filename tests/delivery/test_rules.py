@@ -112,7 +112,7 @@ def test_bytes_that_are_no_text_are_logged_and_cause_no_second_send(customer, re
     customer.publish()
     (attempt,) = endpoint.settled()["attempt_log"]
     assert attempt["response_body"] == "\ufffd\ufffd<script>".ljust(4096, "x")
-    assert attempt["response_headers"].items() >= {"X-Odd": "a \ufffdb", "X-After": "1"}.items()
+    assert attempt["response_headers"].items() >= {"X-Odd": "a\ufffd\ufffdb", "X-After": "1"}.items()
     assert len(hook.requests) == 1
 
 

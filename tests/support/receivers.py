@@ -81,12 +81,11 @@ class Gate:
 
 
 class Receiver:
-    def __init__(self, tls):
-        self._tls, self._hooks, self.server_names = tls, {}, []
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    def __init__(self, tls, address=("127.0.0.1", 0)):
+        self.tls, self._hooks, self.server_names = tls, {}, []
+        self._listener = socket.create_server(address, backlog=1024)
         self.port = self._listener.getsockname()[1]
-        if tls:
-            tls.sni_callback = lambda _socket, name, _context: self.server_names.append(name)
+        tls.sni_callback = lambda _socket, name, _context: self.server_names.append(name)
         threading.Thread(target=self._accept, daemon=True).start()
 
     def hook(self, reply=200, host=HOST):
@@ -102,7 +101,7 @@ class Receiver:
     def _serve(self, connection):
         with suppress(OSError, ValueError, TypeError), connection:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            secured = self._tls.wrap_socket(connection, server_side=True) if self._tls else connection
+            secured = self.tls.wrap_socket(connection, server_side=True)
             with secured, secured.makefile("rb") as reader:
                 while self._exchange(secured, reader):
                     pass

@@ -3,6 +3,7 @@
 import email
 import email.policy
 import os
+import re
 import shutil
 import signal
 import socket
@@ -94,6 +95,9 @@ class Smtp:
 
     def to(self, address):
         return [mail for mail in self.mails if mail["To"] == address]
+
+    def link_mailed_to(self, address):
+        return re.search(r"http://\S+", wait_for(lambda: self.to(address))[-1].get_content())[0]
 
     def start(self):
         self._controller = Controller(self, "127.0.0.1", self.port, server_hostname="smtp.test", **self._options)

@@ -1,0 +1,1 @@
+../../static/snippets/verify.mjs

@@ -1,0 +1,131 @@
+import time
+
+import pytest
+
+from tests.support.basics import new_id
+from tests.support.pages import Visitor, signed_in, text_of
+
+PASSWORD = "grüezi mitenand"
+
+
+@pytest.fixture
+def email(service):
+    address, visitor = f"{new_id()}@example.ch", Visitor(service)
+    visitor.submit(service.run("account", "create", address).stdout.strip())
+    visitor.submit("/profil/konto", "/profil/konto/passwort", password=PASSWORD)
+    return address
+
+
+def with_password(service, email, password=PASSWORD, expect=200):
+    visitor = Visitor(service)
+    visitor.submit("/anmelden", email=email, password=password, expect=expect)
+    return visitor
+
+
+def is_signed_in(visitor):
+    return visitor.get("/profil/konto").url.endswith("/profil/konto")
+
+
+def test_a_scanner_that_opens_a_link_does_not_use_it_up_but_a_click_does(service, customer):
+    link = customer.sign_in_link()
+    scanner, person = Visitor(service), Visitor(service)
+    scanner.head(link)
+    fields = scanner.hidden_fields(link)
+    assert not is_signed_in(scanner)
+    person.submit(link)
+    assert is_signed_in(person)
+    scanner.get(link, expect=410)
+    scanner.post(link, data=fields, expect=410)
+
+
+def test_a_link_has_one_purpose_and_one_lifetime(service, customer, email, smtp):
+    Visitor(service).submit("/passwort-vergessen", email=email)
+    service.run("account", "sign-in-link", email)
+    link = customer.sign_in_link()
+    for purpose in ("einladung", "neues-passwort"):
+        Visitor(service).get(link.replace("/link?", f"/{purpose}?"), expect=410)
+    owners = "account_pk IN (SELECT pk FROM accounts WHERE email IN (:one, :other))"
+    lifetimes = service.sql(
+        f"SELECT purpose, expires_at FROM sign_in_links WHERE {owners}", one=email, other=customer.email
+    )
+    minutes = {purpose: (expires_at / 1e6 - time.time()) / 60 for purpose, expires_at in lifetimes}
+    assert minutes == pytest.approx({"link": 5, "neues-passwort": 60, "einladung": 7 * 24 * 60}, abs=2)
+    service.sql(f"UPDATE sign_in_links SET expires_at = 1 WHERE {owners}", one=email, other=customer.email)
+    Visitor(service).get(link, expect=410)
+
+
+def test_a_wrong_password_and_an_unknown_address_look_the_same(service, email):
+    def attempt(address):
+        return text_of(Visitor(service).submit("/anmelden", email=address, password="wrong password", expect=422))
+
+    def reset(address):
+        return text_of(Visitor(service).submit("/passwort-vergessen", email=address))
+
+    assert attempt(email) == attempt(f"{new_id()}@example.ch")
+    assert reset(email) == reset(f"{new_id()}@example.ch")
+
+
+def test_sign_in_is_limited_per_address_and_per_client(service):
+    address = f"{new_id()}@example.ch"
+    for _ in range(10):
+        with_password(service, address, expect=422)
+    limited = Visitor(service).submit("/anmelden", email=address, password="x", expect=429)
+    assert "Einen Moment" in text_of(limited) and limited.headers["Retry-After"]
+
+    client = Visitor(service)
+    real_address = client.headers["X-Forwarded-For"]
+    for number in range(31):
+        # Only the hop that our own proxy appended is believed.
+        client.headers["X-Forwarded-For"] = f"203.0.113.{number}, {real_address}"
+        client.submit("/anmelden", email="no address", expect=422 if number < 30 else 429)
+
+
+def test_a_password_change_ends_the_other_sign_ins(service, email):
+    here, elsewhere = with_password(service, email), with_password(service, email, "gru\u0308ezi mitenand")
+    change = {"page": "/profil/konto", "action": "/profil/konto/passwort"}
+    here.submit(**change, current="wrong", password="a new password", expect=422)
+    here.submit(**change, current=PASSWORD, password="short", expect=422)
+    assert is_signed_in(elsewhere)
+    here.submit(**change, current=PASSWORD, password="a new password")
+    assert (is_signed_in(here), is_signed_in(elsewhere)) == (True, False)
+    with_password(service, email, expect=422)
+
+
+def test_a_forgotten_password_is_reset_by_mail_once(service, email, smtp):
+    old, visitor = with_password(service, email), Visitor(service)
+    visitor.submit("/passwort-vergessen", email=f" {email.upper()} ")
+    link = smtp.link_mailed_to(email)
+    visitor.submit(link, password="short", expect=422)
+    visitor.submit(link, password="a new password")
+    assert (is_signed_in(visitor), is_signed_in(old)) == (True, False)
+    visitor.get(link, expect=410)
+    assert is_signed_in(with_password(service, email, "a new password"))
+
+
+def test_an_account_of_the_platform_cannot_get_a_password(service, customer):
+    visitor = signed_in(customer)
+    visitor.submit("/profil/konto", "/profil/konto/passwort", password=PASSWORD, expect=403)
+    Visitor(service).submit("/passwort-vergessen", email=customer.email)
+    links = "SELECT 1 FROM sign_in_links JOIN accounts ON accounts.pk = account_pk WHERE accounts.id = :id"
+    assert service.sql(links, id=customer.id) == []
+
+
+def test_after_signing_in_the_visitor_lands_where_the_mail_pointed(service, customer, endpoint):
+    visitor = Visitor(service)
+    assert visitor.get(endpoint.page).url.endswith("/anmelden")
+    assert visitor.submit(customer.sign_in_link()).url.endswith(endpoint.page)
+    visitor.submit(endpoint.page, "/abmelden")
+    assert not is_signed_in(visitor)
+
+
+@pytest.mark.parametrize(
+    "target", ["https://evil.test", "//evil.test", "/\\evil.test", "/\t/evil.test", "javascript:1"]
+)
+def test_no_redirect_leaves_the_site(service, target):
+    visitor = Visitor(service)
+    fields = visitor.hidden_fields("/anmelden") | {"language": "en", "next": target}
+    assert (
+        visitor.post("/sprache", data=fields, allow_redirects=False, expect=302).headers["Location"]
+        == "/profil/webhooks"
+    )
+    assert "Forgot your password?" in text_of(visitor.get("/anmelden"))

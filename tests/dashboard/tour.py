@@ -1,0 +1,98 @@
+"""A walk through every page, with long URLs, a full log and endpoints in every state."""
+
+from tests.support.basics import new_id
+from tests.support.receivers import answer
+
+
+def every_page(service, receiver, smtp, page):
+    """Yields a name whenever the browser shows another page."""
+
+    def visit(path):
+        page.goto(path if "://" in path else service.url + path)
+
+    def submit(selector="main form.panel button"):
+        with page.expect_navigation():
+            page.locator(selector).first.click()
+
+    email = f"{new_id()}@example.ch"
+    invitation = service.run("account", "create", email).stdout.strip()
+    for name, path in (("sign-in", "/anmelden"), ("api-docs", "/api/docs"), ("forgotten", "/passwort-vergessen")):
+        visit(path)
+        yield name
+    page.locator("#email").fill(email)
+    submit()
+    visit(smtp.link_mailed_to(email))
+    yield "new-password"
+    visit(invitation)
+    yield "link"
+    submit()
+    yield "account"
+    visit(invitation)
+    yield "used-link"
+    visit("/profil/webhooks")
+    yield "empty"
+    visit("/profil/nichts")
+    yield "404"
+
+    customer = service.customer(language="de")
+    visit(customer.sign_in_link())
+    submit()
+    visit("/profil/webhooks/neu")
+    yield "add"
+    page.locator("#url").fill("hooks.example.ch/ratum")
+    submit()
+    yield "add-with-error"
+    page.locator("#url").fill(receiver.hook().url)
+    page.locator("#description").fill("Shop")
+    submit()
+    yield "secret"
+    page.reload()
+    yield "secret-gone"
+
+    long_url = receiver.hook(404).url + "/integrations/e-signature/v2/" + "callbacks-" * 12 + "?tenant=" + "7f3a" * 20
+    disabled = customer.endpoint(long_url, description="Buchhaltung und Vertragsarchiv der Zweigstelle " * 2)
+    gateway_error = answer(502, b"<html><h1>502 Bad Gateway</h1>" + b"x" * 300, ["Server: nginx"])
+    retrying = customer.endpoint(
+        receiver.hook(gateway_error).url, events=["document.completed"], headers={"X-Key": "k"}
+    )
+    for event_type in ("document.sent", "signer.activated", "signer.signed"):
+        customer.publish(12, type=event_type, correlation_id="order-4711", livemode=event_type != "signer.activated")
+    (event_id,) = customer.publish(type="document.completed")
+    disabled.settled(37)
+    retrying.attempted()
+    retrying.make_due(service)
+    delivery = retrying.attempted(2)
+    key = customer.api.get("/api-keys/current").json()["key"]
+    for name, path in {
+        "list": "/profil/webhooks",
+        "endpoint-working": f"/profil/webhooks/{customer.api.get('/webhooks').json()['endpoints'][0]['id']}",
+        "endpoint-disabled": disabled.page,
+        "endpoint-retrying": f"{retrying.page}?q=nonsense",
+        "delivery": f"{retrying.page}/zustellungen/{delivery['id']}",
+        "delivery-missed": f"{disabled.page}/zustellungen/{disabled.deliveries()[0]['id']}",
+        "edit": f"{retrying.page}/bearbeiten",
+        "rotate": f"{disabled.page}/rotieren",
+        "delete": f"{disabled.page}/loeschen",
+        "failures": "/profil/webhooks/fehler",
+        "dismiss-all": f"/profil/webhooks/fehler/{disabled.id}/verwerfen",
+        "events": "/profil/webhooks/ereignisse",
+        "event": f"/profil/webhooks/ereignisse/{event_id}",
+        "revoke": f"/profil/api-keys/{key['id']}/widerrufen",
+        "keys": "/profil/api-keys",
+    }.items():
+        visit(path)
+        yield name
+    page.locator("#name").fill("CI")
+    submit()
+    yield "new-key"
+    visit(f"{disabled.page}/pruefen")
+    submit("main button")
+    yield "check"
+    page.locator("main [name=csrf_token]").evaluate("field => field.value = 'old'")
+    submit("main button")
+    yield "expired-form"
+    customer.set_plan("free")
+    visit("/profil/webhooks")
+    yield "free-plan"
+    visit("/profil/webhooks/neu")
+    yield "402"

@@ -1,0 +1,61 @@
+import time
+
+from tests.support.basics import wait_for
+from tests.support.receivers import Gate
+
+
+def held_at_once(hook, already):
+    """How many requests a closed gate collects before no more come."""
+    count = 0
+    while count != len(hook.requests) - already or not count:
+        count = len(hook.requests) - already
+        time.sleep(0.7)
+    return count
+
+
+def test_an_endpoint_starts_with_two_slots_and_earns_32_across_workers(customer, endpoint, hook):
+    for slots, already in ((2, 0), (32, 100)):
+        hook.reply = gate = Gate()
+        customer.publish(100)
+        assert held_at_once(hook, already) == slots
+        gate.open()
+        hook.wait(already + 100)
+        wait_for(lambda: not endpoint.deliveries(status="pending"))
+
+
+def test_a_429_drops_an_endpoint_to_one_slot(customer, endpoint, hook):
+    customer.publish(20)
+    endpoint.settled(20)
+    hook.reply = 429
+    customer.publish()
+    endpoint.attempted()
+    hook.reply = gate = Gate()
+    customer.publish(10)
+    assert held_at_once(hook, 21) == 1
+    gate.open()
+
+
+def test_a_healthy_endpoint_is_served_while_others_hang_with_a_backlog(service, customer, endpoint, receiver):
+    gate = Gate()
+    stuck = [service.customer() for _ in range(5)]
+    hooks = [receiver.hook(gate) for _ in stuck]
+    for owner, hook in zip(stuck, hooks, strict=True):
+        hanging = [owner.endpoint(hook.url) for _ in range(3)]
+        owner.publish(200)
+        hook.wait(6)
+    customer.publish(20)
+    assert endpoint.settled(20)["status"] == "succeeded"
+    assert {one["attempts"] for one in hanging[0].deliveries()} == {0}
+    for owner in stuck:
+        service.platform.delete(owner.path, expect=204)
+    gate.open()
+
+
+def test_a_test_event_goes_ahead_of_the_backlog(customer, endpoint, hook):
+    hook.reply = gate = Gate()
+    customer.publish(300)
+    hook.wait(2)
+    ping = endpoint.post("test")["event_id"]
+    gate.open()
+    hook.wait(301)
+    assert hook.event_ids.index(ping) < 40

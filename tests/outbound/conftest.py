@@ -1,0 +1,24 @@
+import pytest
+
+from app.core.settings import load_settings
+from app.outbound.sender import Credentials, Sender
+
+
+@pytest.fixture
+def make_sender(dns, ca_file):
+    made = []
+
+    def make(**settings):
+        usual = {"allowed_destinations": "127.0.0.0/30", "extra_ca_file": ca_file, "name_server": dns.address}
+        sender = Sender(load_settings(**usual | settings))
+        made.append(sender)
+        return lambda url: sender.send(url, {}, "{}", Credentials(["the-secret"], {}))
+
+    yield make
+    for sender in made:
+        sender.close()
+
+
+@pytest.fixture
+def send(make_sender):
+    return make_sender()
