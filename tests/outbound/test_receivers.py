@@ -65,7 +65,7 @@ def test_the_deadlines_go_by_the_clock(send, receiver, dns):
         answer(200, gzip.compress(b"\0" * 50_000_000), ["Content-Encoding: gzip"]),
         answer(200, headers=[f"X-{number}: {'x' * 200}" for number in range(300)]),
     ],
-    ids="endless stalled trailers bad-chunk negative-chunk two-lengths odd-length sloppy gzip-bomb many-headers".split(),  # noqa: SIM905
+    ids=lambda reply: "stream" if callable(reply) else repr(reply[9:60]),
 )
 def test_a_2xx_succeeds_whatever_follows_and_little_of_it_is_kept(send, receiver, reply):
     outcome = send(receiver.hook(reply).url)

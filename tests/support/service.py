@@ -77,9 +77,23 @@ class Endpoint:
         return self.delivery(newest[0]["id"])
 
 
-class Customer:
+class EventSource:
+    def __init__(self, account_id):
+        self.id = account_id
+
+    def event(self, type="document.sent", data=None, **fields):
+        status = {"document.completed": "signed", "document.failed": "failed"}.get(type, "pending")
+        usual = {"document_id": new_id(), "status": status}
+        usual |= {"signer_id": new_id()} if type.startswith("signer.") else {}
+        usual |= {"failure_code": "scan_failed"} if type == "document.failed" else {}
+        event = {"account_id": self.id, "id": new_event_id(), "type": type, "livemode": True}
+        return event | {"data": usual | (data or {})} | fields
+
+
+class Customer(EventSource):
     def __init__(self, service, plan="paid", language="en"):
-        self.service, self.id = service, f"acc-{uuid.uuid4().hex}"
+        super().__init__(f"acc-{uuid.uuid4().hex}")
+        self.service = service
         self.email, self.path = f"{self.id}@example.ch", f"/platform/accounts/{self.id}"
         service.platform.put(self.path, json={"email": self.email, "plan": plan, "language": language}, expect=201)
         self.api = self.key()
@@ -95,14 +109,6 @@ class Customer:
     def endpoint(self, url, api=None, **fields):
         api = api or self.api
         return Endpoint(api, api.post("/webhooks", json={"url": url, **fields}, expect=201).json())
-
-    def event(self, type="document.sent", data=None, **fields):
-        status = {"document.completed": "signed", "document.failed": "failed"}.get(type, "pending")
-        usual = {"document_id": new_id(), "status": status}
-        usual |= {"signer_id": new_id()} if type.startswith("signer.") else {}
-        usual |= {"failure_code": "scan_failed"} if type == "document.failed" else {}
-        event = {"account_id": self.id, "id": new_event_id(), "type": type, "livemode": True}
-        return event | {"data": usual | (data or {})} | fields
 
     def publish(self, count=1, **fields):
         events = [self.event(**fields) for _ in range(count)]

@@ -1,0 +1,61 @@
+"""Measures the limit and the baseline."""
+
+import sqlite3
+import statistics
+import subprocess
+import sys
+import time
+from typing import NamedTuple
+
+from rq import Queue
+
+from benchmarks.rig import CORES
+from tests.support.basics import new_event_id, wait_for
+from tests.support.service import ROOT
+
+
+class References(NamedTuple):
+    limit: float
+    baseline: float
+    baseline_p50_ms: float
+
+
+def _per_core(*arguments):
+    command = [sys.executable, "-m", "benchmarks.textbook", *map(str, arguments)]
+    return [subprocess.Popen(command, cwd=ROOT) for _ in range(CORES)]
+
+
+def measure(rig):
+    nginx, url = rig.nginx, f"https://localhost:{rig.nginx.port}/ok"
+    nginx.forget()
+    for process in _per_core("loop", url, nginx.trusted, 8):
+        process.wait()
+    limit = nginx.steady_rate()
+
+    file = rig.folder / "textbook.sqlite3"
+    database, queue = sqlite3.connect(file, timeout=30), Queue("textbook", connection=rig.redis.client)
+    database.executescript("PRAGMA journal_mode = WAL; CREATE TABLE deliveries (id TEXT PRIMARY KEY, url, status)")
+
+    def publish():
+        event_id, started = new_event_id(), time.time()
+        database.execute("INSERT INTO deliveries (id, url) VALUES (?, ?)", [event_id, url])
+        database.commit()
+        queue.enqueue("benchmarks.textbook.deliver", str(file), event_id, str(nginx.trusted))
+        return event_id, started
+
+    nginx.forget()
+    backlog = dict(publish() for _ in range(150 * CORES))
+    workers = _per_core("work", rig.redis.url)
+    try:
+        wait_for(lambda: len(nginx.arrivals()) == len(backlog), 120, every=0.5)
+        baseline, sent = nginx.steady_rate(), {}
+        nginx.forget()
+        for _ in range(30):
+            time.sleep(0.2)
+            sent.update([publish()])
+        wait_for(lambda: len(nginx.arrivals()) == len(sent))
+    finally:
+        for worker in workers:
+            worker.terminate()
+            worker.wait()
+    return References(limit, baseline, statistics.median((at - sent[name]) * 1000 for at, name in nginx.arrivals()))

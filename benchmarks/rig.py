@@ -1,0 +1,174 @@
+"""The servers around the product, and one installation of it for each scenario."""
+
+import http.client
+import itertools
+import json
+import os
+import shutil
+import signal
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from benchmarks.nginx import Nginx
+from tests.support import servers
+from tests.support.basics import wait_for
+from tests.support.service import Service
+
+CORES = len(os.sched_getaffinity(0))
+
+
+def say(text):
+    print(f"{time.strftime('%H:%M:%S')}  {text}", flush=True)
+
+
+def percentile(values, share):
+    return sorted(values)[min(int(len(values) * share), len(values) - 1)]
+
+
+class Rig(ExitStack):
+    def __init__(self, database):
+        super().__init__()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="ratum-bench-")))
+        self.nginx = self.enter_context(_stopped(Nginx(self.folder / "nginx")))
+        self.redis = self.enter_context(_stopped(servers.Redis()))
+        self.dns = self.enter_context(_stopped(servers.NameServer(ttl=60)))
+        self._database = database
+
+    @contextmanager
+    def installation(self):
+        with ExitStack() as stack:
+            url = None
+            if self._database == "postgresql":
+                postgresql = servers.PostgreSQL("shared_buffers=2GB", "max_wal_size=8GB")
+                stack.callback(postgresql.remove)
+                url = postgresql.new_database()
+            service = Service(
+                self.folder / "service",
+                database_url=url,
+                redis_url=self.redis.url,
+                name_server=self.dns.address,
+                extra_ca_file=self.nginx.ca_file,
+                allowed_destinations=f"127.0.0.1:{self.nginx.port}",
+                web_processes=None,
+                worker_processes=None,
+            )
+            stack.callback(shutil.rmtree, service.folder)
+            stack.callback(service.stop)
+            self.redis.client.flushall()
+            self.nginx.forget()
+            service.run("migrate")
+            service.serve("web")
+            yield Installation(self, service)
+
+
+@contextmanager
+def _stopped(server):
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+class Installation:
+    """`web` runs throughout. `worker` is started and stopped, so that a backlog can be built first."""
+
+    def __init__(self, rig, service):
+        self.rig, self.service, self.nginx = rig, service, rig.nginx
+        self._hosts = itertools.count()
+        self._accepted = 0
+
+    def url(self, path):
+        return f"https://customer{next(self._hosts)}.hooks.test:{self.nginx.port}/{path}"
+
+    def customers(self, count, path):
+        """Each has one endpoint, on a host name of its own."""
+        made = [self.service.customer() for _ in range(count)]
+        for customer in made:
+            customer.only_endpoint = customer.endpoint(self.url(path))
+        return made
+
+    def _post(self, connection, body):
+        headers = {"Authorization": f"Bearer {self.service.platform.token}"}
+        connection.request("POST", "/api/v1/platform/events", body, headers)
+        response = connection.getresponse()
+        assert response.status == 202, response.read()
+        response.read()
+
+    def _connection(self):
+        return closing(http.client.HTTPConnection("127.0.0.1", self.service.port, timeout=60))
+
+    def publish(self, customers, count, batch=100, clients=2 * CORES):
+        """Events go to the customers in turn. Returns events per second."""
+        kinds = ("document.sent", "signer.activated", "signer.signed", "document.completed")
+        owners = itertools.cycle(customers)
+        events = (next(owners).event(kinds[number // len(customers) % 4]) for number in range(count))
+        bodies = [json.dumps({"events": list(itertools.islice(events, batch))}).encode() for _ in range(count // batch)]
+
+        def post_rest(_client):
+            with self._connection() as connection:
+                for body in remaining:
+                    self._post(connection, body)
+
+        remaining, started = iter(bodies), time.monotonic()
+        with ThreadPoolExecutor(clients) as pool:
+            list(pool.map(post_rest, range(clients)))
+        self._accepted += count
+        return count / (time.monotonic() - started)
+
+    def filled(self, count):
+        """Counts deliveries that were written to the database directly."""
+        self._accepted += count
+
+    def probe(self, customer, seconds, per_second=50, until=None):
+        """Publish single events on a fixed schedule. Returns each one's milliseconds from publish to arrival."""
+        sent, until = {}, until or threading.Event()
+
+        def send(event):
+            with self._connection() as connection:
+                self._post(connection, json.dumps({"events": [event]}).encode())
+
+        with ThreadPoolExecutor(32) as pool:
+            started, posts = time.time(), []
+            for number in range(int(seconds * per_second)):
+                if until.wait(max(started + number / per_second - time.time(), 0)):
+                    break
+                event = customer.event()
+                sent[event["id"]] = time.time()
+                posts.append(pool.submit(send, event))
+        for post in posts:
+            post.result()
+        self._accepted += len(sent)
+        wait_for(lambda: sent.keys() <= {name for _at, name in self.nginx.arrivals()}, 120, every=0.5)
+        return [(at - sent[name]) * 1000 for at, name in self.nginx.arrivals() if name in sent]
+
+    @contextmanager
+    def workers(self):
+        """Afterwards, checks that nothing was lost or sent twice."""
+        self.nginx.forget()
+        before = self.count("deliveries WHERE delivered_at IS NOT NULL")
+        supervisor = self.service.start("worker")
+        wait_for(lambda: self.rig.redis.client.zcard("ratum:alive:ratum-delivery") >= CORES, 90)
+        yield
+        supervisor.send_signal(signal.SIGTERM)
+        supervisor.wait(60)
+        time.sleep(0.3)
+        self._verify(before)
+
+    def wait_for_arrivals(self, count):
+        wait_for(lambda: len(self.nginx.arrivals()) >= count, 300, every=0.5)
+
+    def count(self, rows):
+        return self.service.sql(f"SELECT count(*) FROM {rows}")[0][0]
+
+    def _verify(self, delivered_before):
+        arrived = [name for _at, name in self.nginx.arrivals()]
+        delivered = self.count("deliveries WHERE delivered_at IS NOT NULL")
+        kept = self.count("waiting") + self.count("deliveries WHERE dead_letter")
+        assert len(arrived) == len(set(arrived)), "something was sent twice"
+        assert len(arrived) == delivered - delivered_before, "the log and the receiver disagree"
+        assert self.count("attempts WHERE status = 200") == delivered, "an attempt is missing from the log"
+        assert delivered + kept == self._accepted, "something was lost"

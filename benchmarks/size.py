@@ -1,0 +1,172 @@
+"""How the service behaves as the log, the backlog and the number of hosts grow."""
+
+import os
+import statistics
+import time
+from contextlib import chdir
+from unittest import mock
+
+from sqlalchemy import text
+
+from app.accounts import service as accounts
+from app.accounts.models import Actor
+from app.cli import context
+from app.core.database import write
+from app.endpoints import service as endpoints
+from app.outbound import urls
+from benchmarks.rig import percentile, say
+from benchmarks.speed import ENDPOINTS
+from tests.support.basics import new_id, wait_for
+from tests.support.pages import signed_in
+from tests.support.service import DAY, EventSource
+
+_DIALECTS = {
+    "sqlite": (
+        "WITH RECURSIVE series(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM series WHERE n < :count - 1)",
+        "lower(hex(randomblob(16)))",
+    ),
+    "postgresql": ("WITH series AS (SELECT generate_series(0, :count - 1)::bigint AS n)", "md5(random()::text)"),
+}
+
+
+def _fill(site, count, *, start, end, pending=False):
+    """Write copies of a real delivery and its attempt with SQL, because sending millions would take an hour.
+
+    Half of them go to the first endpoint. Event and document ids are random, as the platform's are.
+    """
+    say(f"writing {count:,} {'waiting' if pending else 'finished'} deliveries")
+    service, dialect = site.service, site.service.engine.dialect.name
+    series, random_hex = _DIALECTS[dialect]
+    (newest, first), *_ = service.sql("SELECT max(pk), min(endpoint_pk) FROM deliveries")
+    step = (end - start) // count
+    at, failed = f"({start} + n * {step})", "false" if pending else "n % 50 = 0"
+    outcome = f"0, {at}, NULL, NULL" if pending else (
+        f"1, NULL, CASE WHEN NOT ({failed}) THEN {at} END, CASE WHEN {failed} THEN 'http_not_found' END"
+    )
+    with service.engine.begin() as connection:
+        if dialect == "sqlite":
+            connection.exec_driver_sql("PRAGMA cache_size = -2000000")
+        connection.execute(
+            text(f"""{series} INSERT INTO deliveries (id, endpoint_pk, kind, event_id, event_type, livemode, document_id,
+                    body, created_at, failed, dead_letter, attempts, next_attempt_at, delivered_at, last_error)
+                SELECT '00000000-0000-7000-8000-' || CAST(100000000000 + {newest} + n AS text),
+                    {first} + (n % 2) * (n / 2 % {ENDPOINTS}), 'event', 'evt_' || {random_hex},
+                    CASE WHEN n % 1000 = 0 THEN 'signer.declined' ELSE event_type END, true, {random_hex}, body,
+                    {at}, {failed}, false, {outcome}
+                FROM series, (SELECT * FROM deliveries ORDER BY pk LIMIT 1) AS model"""),
+            {"count": count},
+        )
+    if pending:
+        service.sql(f"""INSERT INTO waiting (delivery_pk, endpoint_pk, stage, home_stage, due_at)
+                        SELECT pk, endpoint_pk, 0, 0, created_at FROM deliveries WHERE pk > {newest}""")
+        service.sql(f"UPDATE lanes SET ready_at = {end}")
+    else:
+        service.sql(f"""INSERT INTO attempts SELECT d.pk, 1, d.created_at, duration_ms, url, request_headers_json,
+                            CASE WHEN d.failed THEN 404 ELSE 200 END, response_headers_json, response_body, d.last_error
+                        FROM deliveries d, (SELECT * FROM attempts LIMIT 1) AS model WHERE d.pk > {newest}""")
+        service.sql(f"""INSERT INTO hourly_counts SELECT endpoint_pk, created_at / 3600000000 * 3600000000,
+                            count(*), 0, count(*), count(*) FROM deliveries WHERE pk > {newest} GROUP BY 1, 2
+                        ON CONFLICT DO NOTHING""")
+    site.filled(count if pending else count - (count + 49) // 50)
+    if dialect == "postgresql":
+        with service.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql("VACUUM ANALYZE")
+            connection.exec_driver_sql("CHECKPOINT")
+    os.sync()
+
+
+def _seeded(site):
+    customers = site.customers(ENDPOINTS, "ok")
+    site.publish(customers, ENDPOINTS)
+    with site.workers():
+        site.wait_for_arrivals(ENDPOINTS)
+    return customers
+
+
+def _measure_log(site, customers):
+    site.publish(customers, 30_000)
+    with site.workers():
+        site.wait_for_arrivals(30_000)
+    results = {"time per delivery": 1000 / site.nginx.steady_rate()}
+    visitor, endpoint = signed_in(customers[0]), customers[0].only_endpoint
+    newest, week_ago = endpoint.deliveries(limit=1)[0], time.strftime("%F", time.gmtime(time.time() - 7 * 86400))
+    for name, path in {
+        "log page with chart": endpoint.page,
+        "status filter": f"{endpoint.page}?status=failed",
+        "pending filter": f"{endpoint.page}?status=pending",
+        "type filter": f"{endpoint.page}?type=signer.declined",
+        "date filter": f"{endpoint.page}?until={week_ago}",
+        "search by event id": f"{endpoint.page}?q={newest['event_id']}",
+        "search by document id": f"{endpoint.page}?q={newest['payload']['data']['document_id']}",
+        "endpoint list": "/profil/webhooks",
+    }.items():
+        results[name] = statistics.median(visitor.get(path).elapsed.total_seconds() * 1000 for _ in range(25))
+    return results
+
+
+def log_size(rig, report):
+    with rig.installation() as site:
+        customers, now = _seeded(site), time.time_ns() // 1000
+        _fill(site, 300_000, start=now - 29 * DAY, end=now - DAY)
+        small = _measure_log(site, customers)
+        _fill(site, 2_700_000, start=now - 29 * DAY, end=now - DAY)
+        large = _measure_log(site, customers)
+    for name, before in small.items():
+        report.add(f"3,000,000 against 300,000: {name} ({before:.3g} ms)", large[name] / before, "×", "<=", 1.5)
+
+
+def purge(rig, report):
+    with rig.installation() as site:
+        customers, now = _seeded(site), time.time_ns() // 1000
+        _fill(site, 1_000_000, start=now - 40 * DAY, end=now - 31 * DAY)
+        site.service.start("worker")
+        wait_for(lambda: site.count("deliveries") < 1_000_000, 90, every=0.5)
+        before, started = site.count("deliveries"), time.monotonic()
+        latencies = site.probe(customers[0], seconds=15)
+        rate = (before + len(latencies) - site.count("deliveries")) / (time.monotonic() - started)
+    report.add("Publish to arrival during a purge of 1,000,000, p99", percentile(latencies, 0.99), "ms")
+    report.add("… deliveries purged", rate, "/s")
+
+
+def _watch(site, until):
+    """The peak megabytes and sockets of any one worker process."""
+    megabytes = sockets = 0
+    with site.workers():
+        while not until():
+            time.sleep(0.5)
+            for worker in site.service.children("ratum-delivery"):
+                megabytes, sockets = max(megabytes, worker.memory_info().rss / 1e6), max(sockets, worker.num_fds())
+    return megabytes, sockets
+
+
+def _add_hosts(site, count):
+    """Through the product's own functions, in one transaction. Returns the accounts' ids."""
+    with (
+        chdir(site.service.folder),
+        mock.patch.dict(os.environ, site.service.environment()),
+        context.service(),
+        write(),
+    ):
+        actors = [Actor(accounts.create("anna@example.ch", "paid", new_id())) for _ in range(count)]
+        for actor in actors:
+            endpoints.create(actor, endpoints.Draft(urls.parse(site.url("ok")), None, None, None, None))
+    return [actor.account.id for actor in actors]
+
+
+def memory(rig, report):
+    with rig.installation() as site:
+        _seeded(site)
+        now = time.time_ns() // 1000
+        for waiting in (100_000, 1_000_000):
+            _fill(site, waiting - site.count("waiting"), start=now - DAY, end=now, pending=True)
+            megabytes, _sockets = _watch(site, lambda: len(site.nginx.arrivals()) > 25_000)
+            report.add(f"Memory per worker with {waiting:,} waiting", megabytes, "MB", "<=", 200)
+    with rig.installation() as site:
+        customers = []
+        for hosts in (2000, 10_000):
+            customers += [EventSource(account_id) for account_id in _add_hosts(site, hosts - len(customers))]
+            site.publish(customers, hosts)
+            megabytes, sockets = _watch(site, lambda hosts=hosts: len(site.nginx.arrivals()) == hosts)
+            report.add(f"Memory per worker over {hosts:,} hosts", megabytes, "MB", "<=", 200)
+            report.add("… open files and sockets", sockets, "")
+        report.add("… deliveries, each on a new connection", site.nginx.steady_rate(), "/s")

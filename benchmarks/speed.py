@@ -1,0 +1,96 @@
+"""Throughput, latency and fairness."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from benchmarks import references
+from benchmarks.rig import percentile
+
+ENDPOINTS = 200
+BACKLOG = 100_000
+
+
+def throughput(rig, report):
+    known = references.measure(rig)
+    report.add("Limit: bare Session loops", known.limit, "/s")
+    report.add("Baseline: forking RQ workers", known.baseline, "/s")
+    report.add("Baseline: publish to arrival, p50", known.baseline_p50_ms, "ms")
+    with rig.installation() as site:
+        customers = site.customers(ENDPOINTS, "ok")
+        batches = site.publish(customers, 60_000)
+        singles = site.publish(customers, 2000, batch=1)
+        with site.workers():
+            site.wait_for_arrivals(62_000)
+            rate = site.nginx.steady_rate()
+            idle = percentile(site.probe(customers[0], seconds=10, per_second=5), 0.5)
+        for customer in customers:
+            customer.only_endpoint.patch(url=site.url("slow"))
+        site.publish(customers, 50_000)
+        with site.workers():
+            site.wait_for_arrivals(50_000)
+            slow_rate = site.nginx.steady_rate()
+    report.add("Deliveries over 200 endpoints", rate, "/s")
+    report.add("… against the limit", rate / known.limit, "×", ">=", 0.5)
+    report.add("… against the baseline", rate / known.baseline, "×", ">=", 50)
+    report.add("Deliveries when receivers take 100 ms", slow_rate, "/s")
+    report.add("… against fast receivers", slow_rate / rate, "×", ">=", 0.75)
+    report.add("Publish to arrival, idle, p50", idle, "ms")
+    report.add("… against the baseline", idle / known.baseline_p50_ms, "×", "<=", 0.3)
+    report.add("Publishing in batches of 100", batches, "events/s")
+    report.add("… against deliveries", batches / rate, "×", ">=", 2)
+    report.add("Publishing single events", singles, "events/s")
+
+
+def hanging(rig, report):
+    with rig.installation() as site:
+        (healthy,), stuck = site.customers(1, "ok"), site.customers(ENDPOINTS, "hang")
+        with site.workers(), ThreadPoolExecutor(1) as pool:
+            published = threading.Event()
+            probing = pool.submit(site.probe, healthy, seconds=120, until=published)
+            started = time.monotonic()
+            site.publish(stuck, BACKLOG, clients=1)
+            time.sleep(max(started + 20 - time.monotonic(), 0))
+            published.set()
+            first = probing.result()
+            # Two whole rounds of timeouts.
+            settled = site.probe(healthy, seconds=30)
+    report.add("Healthy while 200 hang, worst from the first moment", max(first), "ms", "<=", 2000)
+    report.add("Healthy while 200 hang, settled, p99", percentile(settled, 0.99), "ms", "<=", 100)
+
+
+def backlog(rig, report):
+    with rig.installation() as site:
+        healthy, busy = site.customers(2, "ok")
+        site.publish([busy], BACKLOG)
+        with site.workers():
+            latencies = site.probe(healthy, seconds=15)
+            rate = site.nginx.steady_rate()
+    report.add("Healthy while one customer works off 100,000, p99", percentile(latencies, 0.99), "ms", "<=", 250)
+    report.add("… that customer's rate", rate, "/s")
+
+
+def catch_up(rig, report):
+    with rig.installation() as site:
+        healthy, busy = site.customers(2, "ok")
+        busy.only_endpoint.patch(enabled=False)
+        site.publish([busy], BACKLOG)
+        busy.only_endpoint.patch(enabled=True)
+        with site.workers():
+            started = time.monotonic()
+            assert busy.only_endpoint.post("recover") == {"count": BACKLOG}
+            report.add("Catch-up of 100,000: the request", (time.monotonic() - started) * 1000, "ms")
+            for name, customer in (("fresh events of that endpoint", busy), ("another customer", healthy)):
+                report.add(f"… {name}, p99", percentile(site.probe(customer, seconds=8), 0.99), "ms", "<=", 250)
+
+
+def stuck_look_ups(rig, report):
+    with rig.installation() as site:
+        (healthy,), stuck = site.customers(1, "ok"), site.customers(50, "ok")
+        hosts = [customer.only_endpoint.get()["url"].split("/")[2].split(":")[0] for customer in stuck]
+        rig.dns.records = dict.fromkeys(hosts, rig.dns.HANGS)
+        site.publish(stuck, 5000)
+        with site.workers():
+            latencies = site.probe(healthy, seconds=15)
+        rig.dns.records = {}
+    report.add("Healthy while 50 name look-ups hang, p99", percentile(latencies, 0.99), "ms", "<=", 100)

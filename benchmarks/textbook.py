@@ -1,0 +1,46 @@
+"""The two references, as processes: bare `requests` loops, and a forking RQ worker with one job per delivery."""
+
+import hmac
+import sqlite3
+import sys
+import time
+from contextlib import closing
+
+import requests
+from redis import Redis
+from rq import Worker
+
+BODY = '{"id":"%s","type":"document.sent","created_at":"2027-01-04T08:30:00.250000+00:00","livemode":true,"data":{}}'
+
+
+def signed(event_id):
+    body, now = BODY % event_id, int(time.time())
+    signature = hmac.digest(b"secret", f"{now}.{body}".encode(), "sha256").hex()
+    return {"data": body, "headers": {"Ratum-Signature": f"t={now},v1={signature}", "Ratum-Event-Id": event_id}}
+
+
+def loop(url, trusted, seconds):
+    deadline = time.monotonic() + float(seconds)
+    with requests.Session() as session:
+        session.trust_env, session.verify = False, trusted
+        while time.monotonic() < deadline:
+            session.post(url, **signed("evt_bare"), timeout=(5, 15)).raise_for_status()
+
+
+def deliver(database, event_id, trusted):
+    with closing(sqlite3.connect(database, timeout=30)) as connection, requests.Session() as session:
+        (url,) = connection.execute("SELECT url FROM deliveries WHERE id = ?", [event_id]).fetchone()
+        session.trust_env = False
+        status = session.post(url, **signed(event_id), timeout=(5, 15), verify=trusted).status_code
+        connection.execute("UPDATE deliveries SET status = ? WHERE id = ?", [status, event_id])
+        connection.commit()
+
+
+def work(redis_url):
+    import benchmarks.textbook  # noqa: F401  (preloaded under the name that jobs use)
+
+    Worker(["textbook"], connection=Redis.from_url(redis_url)).work(logging_level="ERROR")
+
+
+if __name__ == "__main__":
+    {"loop": loop, "work": work}[sys.argv[1]](*sys.argv[2:])
