@@ -30,7 +30,7 @@ _DIALECTS = {
 
 
 def _fill(site, count, *, start, end, pending=False):
-    """Write copies of a real delivery and its attempt with SQL, because sending millions would take an hour.
+    """Copy a real event, delivery and attempt with SQL, because sending millions would take an hour.
 
     Half of them go to the first endpoint. Event and document ids are random, as the platform's are.
     """
@@ -40,21 +40,29 @@ def _fill(site, count, *, start, end, pending=False):
     (newest, first), *_ = service.sql("SELECT max(pk), min(endpoint_pk) FROM deliveries")
     step = (end - start) // count
     at, failed = f"({start} + n * {step})", "false" if pending else "n % 50 = 0"
-    outcome = f"0, {at}, NULL, NULL" if pending else (
-        f"1, NULL, CASE WHEN NOT ({failed}) THEN {at} END, CASE WHEN {failed} THEN 'http_not_found' END"
+    outcome = (
+        f"0, {at}, NULL, NULL"
+        if pending
+        else (f"1, NULL, CASE WHEN NOT ({failed}) THEN {at} END, CASE WHEN {failed} THEN 'http_not_found' END")
     )
     with service.engine.begin() as connection:
         if dialect == "sqlite":
             connection.exec_driver_sql("PRAGMA cache_size = -2000000")
         connection.execute(
-            text(f"""{series} INSERT INTO deliveries (id, endpoint_pk, kind, event_id, event_type, livemode, document_id,
-                    body, created_at, failed, dead_letter, attempts, next_attempt_at, delivered_at, last_error)
+            text(f"""{series}
+                INSERT INTO deliveries (id, endpoint_pk, kind, event_id, event_type, livemode, document_id, body,
+                    created_at, requested, failed, dead_letter, attempts, next_attempt_at, delivered_at, last_error)
                 SELECT '00000000-0000-7000-8000-' || CAST(100000000000 + {newest} + n AS text),
                     {first} + (n % 2) * (n / 2 % {ENDPOINTS}), 'event', 'evt_' || {random_hex},
                     CASE WHEN n % 1000 = 0 THEN 'signer.declined' ELSE event_type END, true, {random_hex}, body,
-                    {at}, {failed}, false, {outcome}
+                    {at}, false, {failed}, false, {outcome}
                 FROM series, (SELECT * FROM deliveries ORDER BY pk LIMIT 1) AS model"""),
             {"count": count},
+        )
+        connection.execute(
+            text(f"""INSERT INTO events (id, account_pk, type, livemode, document_id, body, created_at, received_at)
+                SELECT event_id, account_pk, event_type, true, document_id, body, d.created_at, d.created_at
+                FROM deliveries d JOIN endpoints e ON e.pk = d.endpoint_pk WHERE d.pk > {newest}""")
         )
     if pending:
         service.sql(f"""INSERT INTO waiting (delivery_pk, endpoint_pk, stage, home_stage, due_at)

@@ -1,6 +1,7 @@
 """Which processes make up `worker` and `serve`."""
 
 import errno
+import gc
 import os
 import resource
 import shutil
@@ -36,6 +37,12 @@ def allow_many_open_files() -> None:
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
     if 0 <= soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def relax_garbage_collection() -> None:
+    """What is loaded by now stays for good, and a batch makes thousands of short-lived objects."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 def listen_socket(settings: Settings) -> socket.socket:
@@ -82,6 +89,7 @@ def _private_redis(settings: Settings) -> Child:
 def run_one_worker(queue_name: str) -> None:
     allow_many_open_files()
     with context.service() as flask_app:
+        relax_garbage_collection()
         Process(flask_app, queue_name).run()
 
 

@@ -1,6 +1,5 @@
 """gunicorn with gevent workers: a slow client costs a greenlet, not a process."""
 
-import gc
 import logging
 import os
 from typing import Any
@@ -45,7 +44,7 @@ class _Server(BaseApplication):
 
     def load(self) -> Flask:
         flask_app = create_app(self._settings)
-        gc.freeze()
+        processes.relax_garbage_collection()
         return flask_app
 
 

@@ -11,26 +11,24 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
-import gevent
 from flask import Flask
 from flask_alembic import Alembic
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy import BigInteger, Connection, Dialect, Integer, MetaData, String, Text, TypeDecorator, event
+from sqlalchemy import BigInteger, Connection, Dialect, Integer, MetaData, String, Text, TypeDecorator
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import DeclarativeBase
 
-from app.core import clock, data_folder
+from app.core import clock, data_folder, sqlite
 from app.core.settings import Settings
 
-LOCK_WAIT_SECONDS = 15
 DATABASE_ERRORS = (DBAPIError, PoolTimeout, sqlite3.Error)
 
 # A frozen process loses its locks after 10 s. Every statement in a write finds its rows by key, so
 # the planner is kept from scans that it would choose, and cache, while a table is still small.
 _BEGIN_ON_POSTGRESQL = (
     "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'; "
-    f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'; SET LOCAL jit = off; "
+    f"SET LOCAL lock_timeout = '{sqlite.LOCK_WAIT_SECONDS}s'; SET LOCAL jit = off; "
     "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; "
     "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
 )
@@ -71,52 +69,13 @@ db = SQLAlchemy(metadata=Model.metadata, session_options={"expire_on_commit": Fa
 alembic = Alembic(run_mkdir=False, command_name="")
 
 
-class _SqliteConnection(sqlite3.Connection):
-    def commit(self) -> None:
-        # A commit waits for the disk; on a thread of its own it holds up no other greenlet.
-        if self.in_transaction and (error := gevent.get_hub().threadpool.apply(self._try_commit)):
-            raise error
-
-    def _try_commit(self) -> sqlite3.Error | None:
-        try:
-            super().commit()
-        except sqlite3.Error as error:
-            return error
-        return None
-
-
-def _execute_when_free(connection: sqlite3.Connection, statement: str) -> None:
-    """Wait for SQLite's write lock. Its own wait would freeze every greenlet and backs off to 100 ms."""
-    deadline = time.monotonic() + LOCK_WAIT_SECONDS
-    connection.execute("PRAGMA busy_timeout = 0")
-    try:
-        while True:
-            try:
-                connection.execute(statement)
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-            time.sleep(0.001)
-    finally:
-        connection.execute("PRAGMA busy_timeout = 5000")
-
-
-def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
-    _execute_when_free(connection, "PRAGMA journal_mode = WAL")
-    connection.executescript(
-        "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
-        "PRAGMA cache_size = -8000; PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864;"
-    )
-
-
 def init_app(app: Flask, settings: Settings) -> None:
     options: dict[str, Any] = {"hide_parameters": True, "pool_use_lifo": True, "pool_timeout": 20}
     if settings.uses_postgresql:
         liveness = {"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 20_000}
         options |= {"isolation_level": "AUTOCOMMIT", "pool_pre_ping": True, "connect_args": liveness}
     else:
-        options |= {"connect_args": {"factory": _SqliteConnection, "isolation_level": None}}
+        options |= {"connect_args": {"factory": sqlite.Connection}}
     app.config["SQLALCHEMY_ENGINE_OPTIONS"] = options
     app.config["SQLALCHEMY_DATABASE_URI"] = (
         settings.database_url or f"sqlite:///{data_folder.ensure(settings) / data_folder.DATABASE_FILE}"
@@ -124,18 +83,15 @@ def init_app(app: Flask, settings: Settings) -> None:
     app.config["ALEMBIC_CONTEXT"] = {"transactional_ddl": True, "render_as_batch": True}
     db.init_app(app)
     alembic.init_app(app)
-    if not settings.uses_postgresql:
-        with app.app_context():
-            event.listen(db.engine, "connect", _prepare_sqlite)
 
 
 def on_postgresql() -> bool:
     return db.engine.dialect.name == "postgresql"
 
 
-def sqlite_driver(connection: Connection) -> sqlite3.Connection:
+def sqlite_driver(connection: Connection) -> sqlite.Connection:
     driver = connection.connection.driver_connection
-    assert isinstance(driver, sqlite3.Connection)
+    assert isinstance(driver, sqlite.Connection)
     return driver
 
 
@@ -143,7 +99,7 @@ def begin_write(connection: Connection) -> None:
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(_BEGIN_ON_POSTGRESQL)
     else:
-        _execute_when_free(sqlite_driver(connection), "BEGIN IMMEDIATE")
+        sqlite_driver(connection).begin_write()
 
 
 @contextmanager

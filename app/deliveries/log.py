@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Select, select, tuple_
+from sqlalchemy import ColumnElement, CompoundSelect, Select, select, tuple_, union_all
+from sqlalchemy.orm import aliased
 
 from app.accounts.models import Actor
 from app.core import clock, cursors, ids
@@ -13,6 +14,8 @@ from app.core.errors import NotFound
 from app.core.i18n import Text
 from app.deliveries.models import Attempt, Delivery, Status, Waiting
 from app.endpoints.models import Endpoint
+from app.events import catalogue
+from app.events.models import Event
 
 PAGE_SIZE = 100
 
@@ -28,63 +31,87 @@ class Filters:
     unresolved: bool = False
 
 
-def _matching(actor: Actor, endpoint: Endpoint, filters: Filters) -> Select[Delivery]:
-    conditions: list[ColumnElement[bool]] = []
-    narrow = _narrow_keys(endpoint, filters)
-    if narrow is None:
-        conditions.append(Delivery.endpoint_pk == endpoint.pk)
-    else:
-        # Adding zero keeps the planner from walking the endpoint's whole log in search of a few rows.
-        conditions += [Delivery.pk.in_(narrow), Delivery.endpoint_pk + 0 == endpoint.pk]
-    if filters.unresolved:
-        conditions.append(Delivery.dead_letter.expression)
-    if since := (filters.since if filters.unresolved else max(filter(None, (filters.since, clock.retention_start())))):
-        conditions.append(Delivery.created_at >= since)
-    if filters.until:
-        conditions.append(Delivery.created_at <= filters.until)
-    if filters.event_type:
-        conditions.append(Delivery.event_type == filters.event_type)
-    if filters.status:
-        conditions.append(_HAS_STATUS[filters.status])
-    if actor.test_only:
-        conditions.append(~Delivery.livemode)
-    return select(Delivery).where(*conditions)
-
-
 _HAS_STATUS: dict[Status, ColumnElement[bool]] = {
     "pending": Delivery.next_attempt_at.is_not(None),
     "succeeded": Delivery.delivered_at.is_not(None),
     "failed": Delivery.failed.expression,
 }
+_NEWEST_FIRST = (Delivery.created_at.desc(), Delivery.pk.desc())
+_Other = aliased(Delivery)
 
 
-def _narrow_keys(endpoint: Endpoint, filters: Filters) -> Select[int] | None:
-    """The few rows that a filter leaves, where an index other than the endpoint's finds them."""
-    searched = {Delivery.document_id: filters.document_id, Delivery.event_id: filters.event_id}
-    if matches := [column == value for column, value in searched.items() if value is not None]:
-        return select(Delivery.pk).where(*matches).correlate(None)
+def _conditions(actor: Actor, filters: Filters, cursor: str | None) -> Iterator[ColumnElement[bool]]:
+    if filters.unresolved:
+        yield Delivery.dead_letter.expression
+    if starts := list(filter(None, (filters.since, None if filters.unresolved else clock.retention_start()))):
+        yield Delivery.created_at >= max(starts)
+    if filters.until:
+        yield Delivery.created_at <= filters.until
+    if cursor:
+        micros, pk = cursors.decode("d", cursor, 2)
+        yield tuple_(Delivery.created_at, Delivery.pk) < (clock.from_micros(micros), pk)
+    if filters.status:
+        yield _HAS_STATUS[filters.status]
+    if actor.test_only:
+        yield ~Delivery.livemode
+    for column, value in (
+        (Delivery.event_type, filters.event_type),
+        (Delivery.document_id, filters.document_id),
+        (Delivery.event_id, filters.event_id),
+    ):
+        if value:
+            yield column == value
+
+
+def _among(endpoint: Endpoint, keys: Select[int] | CompoundSelect[int]) -> ColumnElement[bool]:
+    # Adding zero keeps the planner from walking the endpoint's whole log in search of a few rows.
+    return Delivery.pk.in_(keys) & (Delivery.endpoint_pk + 0 == endpoint.pk)
+
+
+def _published(endpoint: Endpoint, event_id: str | None, document_id: str | None) -> Select[int]:
+    events = select(Event.type, Event.received_at).where(
+        Event.id == event_id if event_id else Event.document_id == document_id
+    )
+    return select(_Other.pk).where(
+        _Other.endpoint_pk == endpoint.pk, tuple_(_Other.event_type, _Other.created_at).in_(events)
+    )
+
+
+def _requested(event_id: str | None, document_id: str | None) -> Select[int]:
+    return select(_Other.pk).where(
+        _Other.requested, _Other.event_id == event_id if event_id else _Other.document_id == document_id
+    )
+
+
+def _index_ranges(endpoint: Endpoint, filters: Filters) -> list[ColumnElement[bool]]:
+    """Where to look, so that no filter reads more of a long log than of a short one."""
+    mine = Delivery.endpoint_pk == endpoint.pk
+    if filters.unresolved:
+        return [mine]
+    if filters.event_id or filters.document_id:
+        searched = (filters.event_id, filters.document_id)
+        return [_among(endpoint, union_all(_published(endpoint, *searched), _requested(*searched)))]
     if filters.status == "pending":
-        return select(Waiting.delivery_pk).where(Waiting.endpoint_pk == endpoint.pk)
-    return None
+        return [_among(endpoint, select(Waiting.delivery_pk).where(Waiting.endpoint_pk == endpoint.pk))]
+    if filters.status == "failed" or filters.event_type:
+        return [mine]
+    return [mine & (Delivery.event_type == name) for name in (*catalogue.TYPES, catalogue.PING)]
 
 
 def page(
-    actor: Actor,
-    endpoints: Sequence[Endpoint],
-    filters: Filters,
-    cursor: str | None = None,
-    limit: int = PAGE_SIZE,
+    actor: Actor, endpoints: Sequence[Endpoint], filters: Filters, cursor: str | None = None, limit: int = PAGE_SIZE
 ) -> tuple[list[Delivery], str | None]:
-    """Newest first. Each endpoint is read along its own index, and the few rows are merged here."""
-    after: list[ColumnElement[bool]] = []
-    if cursor:
-        micros, pk = cursors.decode("d", cursor, 2)
-        after.append(tuple_(Delivery.created_at, Delivery.pk) < (clock.from_micros(micros), pk))
-    found: list[Delivery] = []
-    for endpoint in endpoints:
-        query = _matching(actor, endpoint, filters).where(*after)
-        found += db.session.scalars(query.order_by(Delivery.created_at.desc(), Delivery.pk.desc()).limit(limit + 1))
-    found.sort(key=lambda delivery: (delivery.created_at, delivery.pk), reverse=True)
+    """Newest first: the newest few of each index range, merged."""
+    matching = select(Delivery.pk).where(*_conditions(actor, filters, cursor)).order_by(*_NEWEST_FIRST).limit(limit + 1)
+    heads = [
+        select(matching.where(index_range).subquery())
+        for endpoint in endpoints
+        for index_range in _index_ranges(endpoint, filters)
+    ]
+    if not heads:
+        return [], None
+    merged = select(Delivery).where(Delivery.pk.in_(union_all(*heads))).order_by(*_NEWEST_FIRST)
+    found = list(db.session.scalars(merged.limit(limit + 1)))
     if len(found) <= limit:
         return found, None
     last = found[limit - 1]
@@ -114,10 +141,9 @@ def attempts_of(delivery: Delivery) -> list[Attempt]:
 
 def related(endpoint: Endpoint, event_id: str, document_id: str | None) -> list[Delivery]:
     """All deliveries of one event to one endpoint, with its copies, oldest first."""
-    match = Delivery.document_id == document_id if document_id else Delivery.event_id == event_id
-    candidates = db.session.scalars(
-        select(Delivery).where(match, Delivery.endpoint_pk + 0 == endpoint.pk).order_by(Delivery.created_at)
-    )
+    # Copies have ids of their own, and are found by their document.
+    keys = union_all(_published(endpoint, event_id, None), _requested(None if document_id else event_id, document_id))
+    candidates = db.session.scalars(select(Delivery).where(_among(endpoint, keys)).order_by(Delivery.created_at))
     return [
         delivery for delivery in candidates if event_id in (delivery.event_id, delivery.payload.get("redelivery_of"))
     ]

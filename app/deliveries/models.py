@@ -32,14 +32,15 @@ class Delivery(Model):
     """Holds its own copy of the body, so that a dead letter outlives its event.
 
     No index covers a column that a success changes, which makes that update cheap at any log size.
+    Publishing writes to no index of random ids here: a delivery that it makes has its event's type and
+    `received_at`, and is found through the event.
     """
 
     __tablename__ = "deliveries"
     __table_args__ = (
-        Index(None, "endpoint_pk", "created_at", "pk"),
         Index(None, "endpoint_pk", "event_type", "created_at", "pk"),
-        Index(None, "document_id"),
-        Index(None, "event_id"),
+        _partial_index("ix_deliveries_requested_document", "document_id", where="requested"),
+        _partial_index("ix_deliveries_requested_event", "event_id", where="requested"),
         _partial_index("ix_deliveries_failed", "endpoint_pk", "created_at", "pk", where="failed"),
         _partial_index("ix_deliveries_dead_letters", "endpoint_pk", "created_at", "pk", where="dead_letter"),
         _partial_index("ix_deliveries_purgeable", "created_at", where="NOT dead_letter"),
@@ -57,6 +58,8 @@ class Delivery(Model):
     correlation_id: Mapped[str | None]
     body: Mapped[str]
     resend_of: Mapped[str | None]
+    # A test or a resend, which a customer asked for.
+    requested: Mapped[bool]
     created_at: Mapped[datetime]
 
     failed: Mapped[bool]

@@ -17,15 +17,11 @@ from app.events import catalogue, payload
 
 
 class _Resolved(NamedTuple):
-    event_id: str
-    endpoint_pk: int
+    pk: int
+    dead_letter: bool = False
 
 
-_RESOLVE = bulk.Statement(
-    _Resolved,
-    """UPDATE deliveries SET dead_letter = false {FROM r}
-       WHERE deliveries.event_id = r.event_id AND deliveries.endpoint_pk + 0 = r.endpoint_pk AND dead_letter""",
-)
+_RESOLVE = bulk.update_each(_Resolved, "deliveries")
 
 
 def send_test(actor: Actor, endpoint: Endpoint, event_type: str | None = None) -> Delivery:
@@ -52,6 +48,7 @@ def send_test(actor: Actor, endpoint: Endpoint, event_type: str | None = None) -
             payload.serialise(event_id, event_type, clock.from_micros(now), livemode, data),
             created_at=now,
             next_attempt_at=now,
+            requested=True,
         )
         waiting.add([new])
         return log.get(actor, endpoint, new.id)
@@ -76,11 +73,11 @@ def resend(actor: Actor, endpoint: Endpoint, delivery: Delivery, *, as_new_event
 def queue_again(
     deliveries: Sequence[Delivery], stage: Stage, *, as_new_event: bool = False
 ) -> list[waiting.NewDelivery]:
-    """The caller holds the lane. An event that failed several times is sent once, which settles them all."""
-    once_each = {_Resolved(delivery.event_id, delivery.endpoint_pk): delivery for delivery in deliveries}
+    """The caller holds the lane. An event that is among them twice is sent once."""
+    once_each = {delivery.event_id: delivery for delivery in deliveries}
     now = clock.now_micros()
     new = [_again(delivery, now + index, as_new_event) for index, delivery in enumerate(once_each.values())]
-    _RESOLVE.run(once_each)
+    _RESOLVE.run(_Resolved(delivery.pk) for delivery in deliveries)
     waiting.add(new, stage)
     return new
 
@@ -102,5 +99,6 @@ def _again(delivery: Delivery, now: int, as_new_event: bool) -> waiting.NewDeliv
         body,
         created_at=now,
         next_attempt_at=now,
+        requested=True,
         resend_of=delivery.id,
     )

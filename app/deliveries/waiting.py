@@ -26,6 +26,7 @@ class NewDelivery(NamedTuple):
     body: str
     created_at: int
     next_attempt_at: int | None
+    requested: bool = False
     resend_of: str | None = None
     failed: bool = False
     dead_letter: bool = False

@@ -1,6 +1,5 @@
 """A worker process: a non-forking RQ worker for one queue, and the tick that feeds it."""
 
-import gc
 import itertools
 import secrets
 import signal
@@ -69,9 +68,6 @@ class Process:
         for number in (signal.SIGTERM, signal.SIGINT):
             gevent.signal_handler(number, self._stop)
         endpoints.sender()
-        # What is loaded by now stays for good; the collector need not walk it again and again.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
         tick = gevent.spawn(self._tick_forever)
         tick.link_exception(lambda _greenlet: self._stop())
         log.info("worker_started", queue=self._queue_name)

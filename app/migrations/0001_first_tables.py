@@ -87,6 +87,7 @@ def upgrade() -> None:
         sa.Column("correlation_id", sa.Text(), nullable=True),
         sa.Column("body", sa.Text(), nullable=False),
         sa.Column("resend_of", sa.Text(), nullable=True),
+        sa.Column("requested", sa.Boolean(), nullable=False),
         sa.Column("created_at", INSTANT, nullable=False),
         sa.Column("failed", sa.Boolean(), nullable=False),
         sa.Column("dead_letter", sa.Boolean(), nullable=False),
@@ -108,14 +109,11 @@ def upgrade() -> None:
         sqlite_where=sa.text("dead_letter = 1"),
         postgresql_where=sa.text("dead_letter"),
     )
-    op.create_index("ix_deliveries_document_id", "deliveries", ["document_id"])
-    op.create_index("ix_deliveries_endpoint_pk_created_at_pk", "deliveries", ["endpoint_pk", "created_at", "pk"])
     op.create_index(
         "ix_deliveries_endpoint_pk_event_type_created_at_pk",
         "deliveries",
         ["endpoint_pk", "event_type", "created_at", "pk"],
     )
-    op.create_index("ix_deliveries_event_id", "deliveries", ["event_id"])
     op.create_index(
         "ix_deliveries_failed",
         "deliveries",
@@ -129,6 +127,20 @@ def upgrade() -> None:
         ["created_at"],
         sqlite_where=sa.text("dead_letter = 0"),
         postgresql_where=sa.text("NOT dead_letter"),
+    )
+    op.create_index(
+        "ix_deliveries_requested_document",
+        "deliveries",
+        ["document_id"],
+        sqlite_where=sa.text("requested = 1"),
+        postgresql_where=sa.text("requested"),
+    )
+    op.create_index(
+        "ix_deliveries_requested_event",
+        "deliveries",
+        ["event_id"],
+        sqlite_where=sa.text("requested = 1"),
+        postgresql_where=sa.text("requested"),
     )
     op.create_table(
         "documents",
