@@ -3,19 +3,26 @@
 import fcntl
 import sqlite3
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import gevent
+from gevent.lock import Semaphore
 
 LOCK_WAIT_SECONDS = 15
 
-_WAL_BYTES = 128 * 1024 * 1024
+_WAL_BYTES = 32 * 1024 * 1024
+
+# Without a line, a greenlet that writes again and again would starve the others of its process.
+_writers_in_line: defaultdict[str, Semaphore] = defaultdict(Semaphore)
 
 
 class Connection(sqlite3.Connection):
+    _is_first_in_line = False
+
     def __init__(self, database: str, **options: Any) -> None:
         options.update(isolation_level=None, check_same_thread=False)
         super().__init__(database, **options)
@@ -27,6 +34,9 @@ class Connection(sqlite3.Connection):
         )
 
     def begin_write(self) -> None:
+        self._is_first_in_line = _writers_in_line[self._file].acquire(timeout=LOCK_WAIT_SECONDS)
+        if not self._is_first_in_line:
+            raise sqlite3.OperationalError("database is locked")
         self._execute_when_free("BEGIN IMMEDIATE")
 
     def commit(self) -> None:
@@ -34,6 +44,20 @@ class Connection(sqlite3.Connection):
             _on_a_thread(super().commit)
             if self._wal.stat().st_size > _WAL_BYTES:
                 gevent.spawn(_checkpoint, self._file)
+        self._leave_line()
+
+    def rollback(self) -> None:
+        self._leave_line()
+        super().rollback()
+
+    def close(self) -> None:
+        self._leave_line()
+        super().close()
+
+    def _leave_line(self) -> None:
+        if self._is_first_in_line:
+            self._is_first_in_line = False
+            _writers_in_line[self._file].release()
 
     def _execute_when_free(self, statement: str) -> None:
         """SQLite's own wait for the write lock blocks the process, and backs off to 100 ms."""

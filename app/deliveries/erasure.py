@@ -9,6 +9,7 @@ from app.deliveries import lanes, purge
 from app.deliveries.models import Delivery, Erasure, HourlyCount
 from app.endpoints import service as endpoints
 from app.endpoints.models import Endpoint
+from app.events import catalogue
 from app.events.models import Activation, Document, Event
 
 
@@ -40,9 +41,9 @@ def erase_next_batch() -> bool:
         if erasure is None:
             return False
         if erasure.endpoint_pk:
-            more = purge.remove_deliveries(Delivery.endpoint_pk == erasure.endpoint_pk) or purge.remove(
-                HourlyCount, HourlyCount.endpoint_pk == erasure.endpoint_pk
-            )
+            its_log = Delivery.event_type.in_(catalogue.SENT_TYPES) & (Delivery.endpoint_pk == erasure.endpoint_pk)
+            its_counts = HourlyCount.endpoint_pk == erasure.endpoint_pk
+            more = purge.remove_deliveries(its_log) or purge.remove(HourlyCount, its_counts)
         else:
             tables = (Event, Document, Activation)
             more = any(purge.remove(table, table.account_pk == erasure.account_pk) for table in tables)

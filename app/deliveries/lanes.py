@@ -88,7 +88,7 @@ _SAVE = bulk.update_each(_Saved, "lanes")
 _WAKE = bulk.Statement(
     _Wake,
     """UPDATE lanes SET ready_at = r.now {FROM r}
-       WHERE lanes.endpoint_pk = r.endpoint_pk AND (ready_at IS NULL OR ready_at > r.now)""",
+       WHERE lanes.endpoint_pk = r.endpoint_pk AND in_flight < slots AND (ready_at IS NULL OR ready_at > r.now)""",
 )
 
 
@@ -121,7 +121,7 @@ def any_ready() -> bool:
 
 
 def wake(endpoint_pks: Iterable[int]) -> None:
-    """The caller holds these lanes, and has given them something to send."""
+    """The caller holds these lanes, and has given them something to send. A full one wakes with its next result."""
     now = clock.now_micros()
     _WAKE.run(_Wake(endpoint_pk, now) for endpoint_pk in endpoint_pks)
 

@@ -60,11 +60,12 @@ def _conditions(actor: Actor, filters: Filters, cursor: str | None) -> Iterator[
         (Delivery.event_id, filters.event_id),
     ):
         if value:
-            yield column == value
+            # As an expression, so that it has no say in the choice of index.
+            yield column.concat("") == value
 
 
 def _among(endpoint: Endpoint, keys: Select[int] | CompoundSelect[int]) -> ColumnElement[bool]:
-    # Adding zero keeps the planner from walking the endpoint's whole log in search of a few rows.
+    # Adding zero keeps the planner from walking all the endpoint's failures in search of a few rows.
     return Delivery.pk.in_(keys) & (Delivery.endpoint_pk + 0 == endpoint.pk)
 
 
@@ -93,9 +94,10 @@ def _index_ranges(endpoint: Endpoint, filters: Filters) -> list[ColumnElement[bo
         return [_among(endpoint, union_all(_published(endpoint, *searched), _requested(*searched)))]
     if filters.status == "pending":
         return [_among(endpoint, select(Waiting.delivery_pk).where(Waiting.endpoint_pk == endpoint.pk))]
-    if filters.status == "failed" or filters.event_type:
+    if filters.status == "failed":
         return [mine]
-    return [mine & (Delivery.event_type == name) for name in (*catalogue.TYPES, catalogue.PING)]
+    types = [filters.event_type] if filters.event_type else catalogue.SENT_TYPES
+    return [mine & (Delivery.event_type == name) for name in types]
 
 
 def page(

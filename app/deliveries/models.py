@@ -38,7 +38,8 @@ class Delivery(Model):
 
     __tablename__ = "deliveries"
     __table_args__ = (
-        Index(None, "endpoint_pk", "event_type", "created_at", "pk"),
+        # The type comes first, so that SQLite cannot prefer this index to the two small ones below.
+        Index(None, "event_type", "endpoint_pk", "created_at", "pk"),
         _partial_index("ix_deliveries_requested_document", "document_id", where="requested"),
         _partial_index("ix_deliveries_requested_event", "event_id", where="requested"),
         _partial_index("ix_deliveries_failed", "endpoint_pk", "created_at", "pk", where="failed"),

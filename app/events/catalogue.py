@@ -39,6 +39,8 @@ TYPES = {
     "signer.expired": EventType(Text("A signer's deadline has passed."), "pending", "expired"),
 }
 
+SENT_TYPES = (*TYPES, PING)
+
 
 def unknown_type(name: str) -> Text:
     nearest = difflib.get_close_matches(name[:100].lower(), TYPES, n=1, cutoff=0)[0]

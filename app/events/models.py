@@ -17,7 +17,7 @@ class Event(Model):
 
     __tablename__ = "events"
     __table_args__ = (
-        Index(None, "account_pk", "pk"),
+        Index(None, "account_pk", "pk", "created_at"),
         Index(None, "document_id", "account_pk"),
         Index(
             None,

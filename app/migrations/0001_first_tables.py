@@ -110,9 +110,9 @@ def upgrade() -> None:
         postgresql_where=sa.text("dead_letter"),
     )
     op.create_index(
-        "ix_deliveries_endpoint_pk_event_type_created_at_pk",
+        "ix_deliveries_event_type_endpoint_pk_created_at_pk",
         "deliveries",
-        ["endpoint_pk", "event_type", "created_at", "pk"],
+        ["event_type", "endpoint_pk", "created_at", "pk"],
     )
     op.create_index(
         "ix_deliveries_failed",
@@ -178,7 +178,7 @@ def upgrade() -> None:
         sa.UniqueConstraint("id", name="uq_events_id"),
         sqlite_autoincrement=True,
     )
-    op.create_index("ix_events_account_pk_pk", "events", ["account_pk", "pk"])
+    op.create_index("ix_events_account_pk_pk_created_at", "events", ["account_pk", "pk", "created_at"])
     op.create_index(
         "ix_events_correlation_id_account_pk",
         "events",

@@ -180,9 +180,9 @@ class Service:
         lines = (line.rpartition(" ") for line in text.splitlines() if line.startswith("ratum_"))
         return {name: float(value) for name, _space, value in lines}
 
-    def logged(self, event):
+    def logged(self, event=None):
         lines = (json.loads(line) for line in self.log_file.read_text().splitlines() if line.endswith("}"))
-        return [line for line in lines if line["event"] == event]
+        return [line for line in lines if event in (None, line["event"])]
 
     @cached_property
     def engine(self):

@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DATABASE ?= sqlite
+
+.PHONY: demo test lint format bench chaos redis
+
+demo: .venv/installed redis
+	@$(BIN)/ratum-webhooks demo
+
+test: .venv/installed-dev redis tests/node_modules
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --database $(DATABASE) $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/installed-dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: .venv/installed-dev redis
+	$(BIN)/python -m benchmarks --database $(DATABASE) $(ARGS)
+
+chaos: .venv/installed-dev redis
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+redis:
+	@sh scripts/install-redis.sh
+
+$(BIN)/pip:
+	@sh scripts/create-venv.sh $(PYTHON)
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing ratum-webhooks into .venv …"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt -e .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing ratum-webhooks and its test tools into .venv …"
+	@$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@ .venv/installed
+
+# Without npm, the tests that need Express or axe-core are skipped.
+tests/node_modules: tests/package.json
+	@if command -v npm >/dev/null; then cd tests && npm install --silent --no-package-lock && touch node_modules; fi

@@ -1,0 +1,56 @@
+# Prometheus rules for a scrape job named ratum-webhooks. Every web process reports the same values.
+groups:
+  - name: ratum-webhooks
+    rules:
+      - alert: RatumDown
+        expr: absent(up{job="ratum-webhooks"} == 1)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No web process answers, or the database is down. Events cannot be published.
+      - alert: RatumRedisDown
+        expr: max(ratum_redis_up) == 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: Redis does not answer. Events are accepted and wait until it is back.
+      - alert: RatumNoWorkers
+        expr: max by (role) (ratum_workers) == 0 and on () max(ratum_redis_up) == 1
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No {{ $labels.role }} worker is alive.
+      - alert: RatumWorkersBehind
+        expr: max(ratum_dispatch_lag_seconds) > 60
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Endpoints that are ready wait over a minute for a worker. Check the disk, then add workers.
+      - alert: RatumOutboundOutage
+        expr: max(ratum_outage_suspected) == 1
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: Nearly all endpoints are unreachable. Check our own resolver and uplink.
+      - alert: RatumOwnFaults
+        expr: max(rate(ratum_attempts_total{outcome="own_fault"}[5m])) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations:
+          summary: Attempts keep failing on our side. The log lines attempt_abandoned give the reason.
+      - alert: RatumOldBacklog
+        expr: max(ratum_oldest_due_seconds) > 3600
+        for: 30m
+        labels: {severity: ticket}
+        annotations:
+          summary: A delivery has been due for an hour, most likely behind its own slow endpoint.
+      - alert: RatumManyDisabled
+        expr: max(delta(ratum_endpoints_disabled[1h])) > 10
+        labels: {severity: ticket}
+        annotations:
+          summary: Over ten endpoints were disabled within an hour. Look for a common cause.
+      - alert: RatumMailStuck
+        expr: max(ratum_mail_oldest_seconds) > 900
+        labels: {severity: ticket}
+        annotations:
+          summary: A mail has waited for 15 minutes. The log lines mail_failed give the reason.

@@ -1,0 +1,130 @@
+"""The receivers in docs/, the test vector, and `listen`."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+
+import pytest
+import ratum
+import requests
+from standardwebhooks import Webhook
+
+from app.outbound import signature
+from tests.support.basics import accepts, free_port, wait_for
+from tests.support.service import COMMAND, ROOT
+
+
+class Program:
+    def __init__(self, command, output, **environment):
+        self.output = output
+        with output.open("a") as file:
+            self.process = subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | environment)
+
+    def printed(self, pattern, count=1):
+        wait_for(lambda: len(re.findall(pattern, self.output.read_text())) >= count)
+        return re.findall(pattern, self.output.read_text())
+
+    def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        return self.process.wait(30)
+
+
+@pytest.fixture
+def run(tmp_path):
+    started = []
+    yield lambda name, *command, **env: started.append(Program(command, tmp_path / name, **env)) or started[-1]
+    for program in started:
+        program.stop()
+
+
+def start_example(run, name, port, secret, request):
+    folder = ROOT / "docs" / "receivers"
+    environment = {"RATUM_WEBHOOK_SECRET": secret, "PORT": str(port), "PYTHONPATH": str(folder)}
+    if name == "express":
+        # Node looks for packages beside the importing file.
+        copy = request.getfixturevalue("tmp_path") / "express"
+        shutil.copytree(folder, copy)
+        (copy / "node_modules").symlink_to(request.getfixturevalue("node_modules"))
+        command = ["node", copy / "express_receiver.mjs"]
+    elif name == "flask":
+        command = [sys.executable, "-m", "flask", "--app", "flask_receiver", "run", "--port", str(port)]
+    else:
+        command = [sys.executable, "-m", "uvicorn", "fastapi_receiver:app", "--port", str(port)]
+    program = run("receiver", *command, **environment)
+    wait_for(lambda: accepts(port))
+    return program
+
+
+@pytest.mark.parametrize("name", ["flask", "fastapi", "express"])
+def test_each_example_receiver_takes_a_real_delivery_and_refuses_the_rest(run, request, customer, endpoint, hook, name):
+    endpoint.post("rotate-secret", expect=200, overlap_seconds=3600)
+    (event_id,) = customer.publish()
+    real, port = hook.wait(), free_port()
+    program = start_example(run, name, port, endpoint.secret, request)
+
+    def status(body, header):
+        headers = {"Content-Type": "application/json", "Ratum-Signature": header}
+        return requests.post(
+            f"http://127.0.0.1:{port}/webhooks/ratum", data=body, headers=headers, timeout=30
+        ).status_code
+
+    def signed(key, age):
+        message = signature.Message("", event_id, "", None, real.body.decode())
+        return signature.signed_headers(message, [key], 1, int(time.time()) - age)["Ratum-Signature"]
+
+    assert status(real.body, real.headers["Ratum-Signature"]) == 204
+    program.printed(f"document.sent {event_id}")
+    assert status(real.body + b" ", real.headers["Ratum-Signature"]) == 400
+    for header in (None, "t=1,v1=ü", signed("forged", 0), signed(endpoint.secret, 600), signed(endpoint.secret, -600)):
+        assert status(real.body, header) == 400
+
+
+def test_the_test_vector_in_the_guide_is_right():
+    vector = dict(
+        re.findall(r"^\| ([\w -]+) \| `(.+)` \|$", (ROOT / "docs" / "receivers.md").read_text(), re.MULTILINE)
+    )
+    secret, body, now = vector["Secret"], vector["Body"], int(vector["Time"])
+    event = ratum.verify_webhook_signature(body, vector["Ratum-Signature"], secret=secret, now=now)
+    ours = signature.signed_headers(signature.Message("", event["id"], "", None, body), [secret], 1, now)
+    assert all(ours[name] == vector[name] for name in ("Ratum-Signature", "webhook-signature"))
+    theirs = Webhook(vector["Secret for Standard Webhooks"]).sign(event["id"], datetime.fromtimestamp(now, UTC), body)
+    assert theirs == vector["webhook-signature"]
+
+
+def test_listen_forwards_new_events_and_survives_either_side_restarting(run, request, make_service):
+    service, port = make_service(), free_port()
+    service.serve()
+    customer = service.customer()
+    customer.publish()
+    options = ["--server", service.url, "--forward-to", f"127.0.0.1:{port}/webhooks/ratum"]
+    listener = run("listen", COMMAND, "listen", *options, RATUM_API_KEY=customer.api.token)
+    (secret,) = listener.printed(r"ratum_whsec_\w+")
+
+    receiver = start_example(run, "flask", port, secret, request)
+    published = customer.publish()
+    listener.printed("-> 204")
+    receiver.stop()
+    published += customer.publish(2)
+    listener.printed("holding events")
+    start_example(run, "flask", port, secret, request)
+    listener.printed("-> 204", 3)
+    service.stop()
+    listener.printed("waiting for it")
+    service.serve()
+    published += customer.publish()
+    assert listener.printed(r"document.sent +(evt_\w+) +-> 204", 4) == published
+    assert listener.stop() == 0
+
+
+def test_listen_names_what_is_wrong_with_its_input(service):
+    def complaint(server, target):
+        return service.run("listen", "--server", server, "--forward-to", target, "--api-key", "x", expect=1).stderr
+
+    assert "unknown, revoked or expired" in complaint(service.url, "localhost:3000")
+    assert "--forward-to" in complaint(service.url, "ftp://localhost")
+    assert "use https://" in complaint("http://webhooks.example", "localhost:3000")

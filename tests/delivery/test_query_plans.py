@@ -1,0 +1,35 @@
+"""SQLite has no statistics here, so a plan that is right on an empty database is right on a full one."""
+
+import pytest
+from sqlalchemy import event
+
+from app.core.database import db, sqlite_driver
+from app.deliveries import dead_letters, log
+from tests.delivery.test_state_machine import new_endpoint
+
+
+@pytest.fixture
+def new_database():
+    return lambda: None
+
+
+@pytest.mark.parametrize(
+    ("filters", "index"),
+    [
+        ({}, "ix_deliveries_event_type_endpoint_pk_created_at_pk (event_type=? AND endpoint_pk=? AND created_at>?)"),
+        ({"status": "failed", "event_type": "document.sent"}, "ix_deliveries_failed (endpoint_pk=?"),
+        ({"unresolved": True, "event_type": "document.sent"}, "ix_deliveries_dead_letters (endpoint_pk=?"),
+        ({"status": "pending"}, "ix_waiting_endpoint_pk_stage_due_at (endpoint_pk=?"),
+        ({"document_id": "any"}, "(event_type=? AND endpoint_pk=? AND created_at=?)"),
+        ({"event_id": "any", "status": "failed"}, "ix_deliveries_requested_event (event_id=?)"),
+        (None, "ix_deliveries_dead_letters (endpoint_pk=?"),
+    ],
+)
+def test_the_log_is_read_along_the_narrowest_index(in_process, filters, index):
+    (actor, endpoint), asked = new_endpoint(), []
+    event.listen(db.engine, "before_cursor_execute", lambda *call: asked.append(call[2:4]))
+    dead_letters.backlog(endpoint) if filters is None else log.page(actor, [endpoint], log.Filters(**filters))
+    statement, values = asked[-1]
+    plan = [row[3] for row in sqlite_driver(db.session.connection()).execute(f"EXPLAIN QUERY PLAN {statement}", values)]
+    assert any(index in step for step in plan), plan
+    assert not any(step.startswith(("SCAN deliveries", "SCAN events")) for step in plan), plan

@@ -1,0 +1,45 @@
+"""python -m tests.installed wheel|git
+
+Installs the project outside the checkout and checks that its demo serves styled pages and delivers.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.basics import wait_for
+from tests.support.pages import Visitor, text_of
+from tests.support.service import ROOT, Service
+
+
+def check(source, folder):
+    requirement = f"git+file://{ROOT}"
+    if source == "wheel":
+        subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", folder, ROOT], check=True)
+        (requirement,) = folder.glob("*.whl")
+    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
+    pip = [folder / "venv/bin/pip", "install", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "-c", ROOT / "constraints.txt", requirement], check=True)
+
+    demo = Service(folder / "elsewhere")
+    # A project of the user's in the working directory must not shadow ours.
+    (demo.folder / "app.py").write_text("raise SystemExit('the wrong app')")
+    try:
+        demo.serve("demo", command=(folder / "venv/bin/ratum-webhooks",))
+        password = wait_for(lambda: re.search(r"Password +(\S+)", demo.log_file.read_text()), 90)[1]
+        visitor = Visitor(demo)
+        page = visitor.submit("/anmelden", email="demo@example.ch", password=password)
+        assert "Funktioniert" in text_of(page)
+        assets = re.findall(r'"(/static/[^"]+)"', page.text)
+        assert len(assets) > 3 and all(visitor.get(asset).content for asset in assets)
+        assert "200 signature verified" in demo.log_file.read_text()
+    finally:
+        demo.stop()
+    print(f"Installed from {source}: the demo serves styled pages and delivers.")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        check(sys.argv[1], Path(scratch))

@@ -1,0 +1,93 @@
+"""Migrations, keys and backups."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+from cryptography.fernet import Fernet
+
+from app.core.database import alembic
+from tests.support.basics import wait_for
+from tests.support.receivers import signed_with
+
+
+def new_key():
+    return Fernet.generate_key().decode()
+
+
+def test_the_migrations_build_exactly_the_models(in_process):
+    assert alembic.compare_metadata() == []
+
+
+def test_migrating_many_times_at_once_is_safe(make_service):
+    service = make_service()
+    with ThreadPoolExecutor(4) as pool:
+        assert all("up to date" in done.stdout for done in pool.map(service.run, ["migrate"] * 4))
+    assert len(service.sql("SELECT * FROM alembic_version")) == len(service.sql("SELECT * FROM key_check")) == 1
+
+
+def test_a_newer_schema_and_a_wrong_key_are_refused_in_one_line(make_service):
+    service = make_service()
+    service.run("migrate")
+    (line,) = service.run("serve", expect=1, encryption_keys=new_key()).stderr.splitlines()
+    assert "RATUM_ENCRYPTION_KEYS" in line
+    service.sql("UPDATE alembic_version SET version_num = '9999'")
+    for command in ("migrate", "web"):
+        (line,) = service.run(command, expect=1).stderr.splitlines()
+        assert "newer than this release" in line
+
+
+def endpoint_with_secrets(service, hook):
+    service.serve()
+    customer = service.customer()
+    return customer, customer.endpoint(hook.url, headers={"X-Key": "gateway-token"})
+
+
+def assert_delivers(customer, endpoint, hook):
+    customer.publish()
+    assert signed_with(hook.wait(), endpoint.secret)
+    assert hook.wait().headers["X-Key"] == "gateway-token"
+
+
+def test_after_reencrypting_the_old_key_is_no_longer_needed_or_accepted(make_service, hook):
+    old, new = new_key(), new_key()
+    service = make_service(encryption_keys=old)
+    customer, endpoint = endpoint_with_secrets(service, hook)
+    endpoint.post("rotate-secret", expect=200, overlap_seconds=3600)
+    assert "Re-encrypted 4 values" in service.run("reencrypt", encryption_keys=f"{new},{old}").stdout
+    service.stop()
+    service.run("migrate", expect=1)
+    service.serve(encryption_keys=new)
+    assert_delivers(customer, endpoint, hook)
+
+
+def test_the_generated_key_is_replaced_while_the_service_is_stopped(make_service, hook):
+    service = make_service(database_url=None)
+    customer, endpoint = endpoint_with_secrets(service, hook)
+    old = (file := service.folder / "data" / "encryption.keys").read_text()
+    assert "already running" in service.run("reencrypt", "--new-key", expect=1).stderr
+    service.stop()
+    service.run("reencrypt", "--new-key")
+    assert old.strip() not in file.read_text()
+    service.serve()
+    assert_delivers(customer, endpoint, hook)
+
+
+def test_a_backup_taken_under_load_is_restored_elsewhere_and_delivers(make_service, hook, tmp_path):
+    service, archive = make_service(database_url=None, encryption_keys=new_key()), tmp_path / "backup.tar.gz"
+    customer, endpoint = endpoint_with_secrets(service, hook)
+    bystander = service.customer()
+    with ThreadPoolExecutor(1) as pool:
+        backup = pool.submit(service.run, "backup", archive)
+        wait_for(lambda: bystander.publish(20) and backup.done())
+        backup.result()
+    assert archive.stat().st_mode & 0o777 == 0o600
+    assert "exists already" in service.run("backup", archive, expect=1).stderr
+    service.stop()
+
+    restored = make_service(database_url=None, bind=service.settings["bind"])
+    restored.url = service.url
+    (restored.folder / "data").mkdir()
+    subprocess.run(["tar", "-xzf", archive, "-C", restored.folder / "data"], check=True)
+    restored.serve()
+    assert restored.sql("PRAGMA integrity_check") == [("ok",)]
+    assert_delivers(customer, endpoint, hook)
