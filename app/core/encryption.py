@@ -1,11 +1,11 @@
 """Encryption at rest, under keys that are apart from the cookie key."""
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
-from sqlalchemy import select
+from sqlalchemy import select, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.core import data_folder
-from app.core.database import Model, db
+from app.core.database import Model, db, write
 from app.core.errors import SetupError
 from app.core.runtime import current_settings, per_app
 
@@ -34,6 +34,12 @@ def unseal(sealed: str) -> str:
 
 
 def require_matching_key() -> None:
+    """The first process to open a new database leaves the check value."""
+    if db.session.scalar(select(KeyCheck.pk)) is None:
+        with write():
+            db.session.execute(
+                text("INSERT INTO key_check VALUES (1, :value) ON CONFLICT DO NOTHING"), {"value": seal("ratum")}
+            )
     try:
         unseal(db.session.scalars(select(KeyCheck.sealed_value)).one())
     except InvalidToken:

@@ -2,7 +2,6 @@
 
 from alembic.runtime.migration import MigrationContext
 from flask import current_app
-from sqlalchemy import insert, select
 
 from app.core import encryption
 from app.core.database import alembic, begin_write, db, on_postgresql
@@ -33,8 +32,6 @@ def migrate() -> None:
             )
         _refuse_newer(context.get_current_revision())
         alembic.upgrade()
-        if connection.scalar(select(encryption.KeyCheck.pk)) is None:
-            connection.execute(insert(encryption.KeyCheck).values(pk=1, sealed_value=encryption.seal("ratum")))
         connection.commit()
     encryption.require_matching_key()
 

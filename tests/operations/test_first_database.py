@@ -1,6 +1,6 @@
 """What the first release stored opens whole after every later migration.
 
-fixtures/schema_0001.json holds every row of a real installation, with its key. Never regenerate it.
+fixtures/schema_0001.json holds every row of a throwaway installation, with its keys. Never regenerate it.
 """
 
 import json
@@ -39,14 +39,8 @@ def load_into_first_schema(service):
                 connection.exec_driver_sql(f"SELECT setval(pg_get_serial_sequence('{table.name}', 'pk'), 1000)")
 
 
-def without_times(value):
-    if isinstance(value, dict):
-        return {name: without_times(item) for name, item in value.items() if not name.endswith("_at")}
-    return [without_times(item) for item in value] if isinstance(value, list) else value
-
-
 def contains(now, then):
-    """Later releases may add fields."""
+    """The stored answers leave out times and wording, and later releases may add fields."""
     if isinstance(then, dict):
         return all(contains(now[name], value) for name, value in then.items())
     if isinstance(then, list):
@@ -60,7 +54,7 @@ def test_the_first_database_opens_whole_and_delivers(make_service, hook):
     service.serve()
     api = Api(service.url, FIXTURE["api_key"])
     for path, answer in FIXTURE["answers"].items():
-        assert contains(api.get(path, expect=200).json(), without_times(answer)), path
+        assert contains(api.get(path, expect=200).json(), answer), path
     Api(service.url, FIXTURE["platform_key"]).get(f"/platform/accounts/{FIXTURE['account_id']}", expect=200)
     assert "Webhooks" in Visitor(service).submit("/anmelden", **FIXTURE["sign_in"]).text
 
