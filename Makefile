@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATABASE ?= sqlite
 
-.PHONY: demo test lint format bench chaos redis
+.PHONY: demo test lint format bench bench-size chaos redis
 
 demo: .venv/installed redis
 	@$(BIN)/ratum-webhooks demo
@@ -22,6 +22,9 @@ format: .venv/installed-dev
 
 bench: .venv/installed-dev redis
 	$(BIN)/python -m benchmarks --database $(DATABASE) $(ARGS)
+
+bench-size: .venv/installed-dev redis
+	$(BIN)/python -m benchmarks --database $(DATABASE) log_size purge memory
 
 chaos: .venv/installed-dev redis
 	$(BIN)/python -m benchmarks.chaos $(ARGS)

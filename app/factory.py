@@ -32,8 +32,8 @@ def create_app(settings: Settings | None = None) -> Flask:
         doc_ui=False,
     )
     app.request_class = gate.ParsedRequest
-    # Merging slashes would redirect, to a URL built from the Host header.
-    app.url_map.merge_slashes = False
+    # Tidying slashes would redirect, to a URL built from the Host header.
+    app.url_map.merge_slashes = app.url_map.strict_slashes = False
     runtime.configure(app, settings)
     web.init_app(app)
     for api in (

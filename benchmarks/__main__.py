@@ -6,28 +6,20 @@ from benchmarks import size, speed
 from benchmarks.report import Report
 from benchmarks.rig import CORES, Rig, say
 
-SCENARIOS = {
-    scenario.__name__: scenario
-    for scenario in (
-        speed.throughput,
-        speed.hanging,
-        speed.backlog,
-        speed.catch_up,
-        speed.stuck_look_ups,
-        size.log_size,
-        size.purge,
-        size.memory,
-    )
-}
+SPEED = (speed.throughput, speed.hanging, speed.backlog, speed.catch_up, speed.stuck_look_ups)
+SIZE = (size.log_size, size.purge, size.memory)
+SCENARIOS = {scenario.__name__: scenario for scenario in (*SPEED, *SIZE)}
 
 parser = argparse.ArgumentParser(description="Measures the product as shipped, on loopback.")
 parser.add_argument("--database", choices=["sqlite", "postgresql"], default="sqlite")
-parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"any of {', '.join(SCENARIOS)}; all by default")
+parser.add_argument(
+    "scenarios", nargs="*", metavar="SCENARIO", help=f"any of {', '.join(SCENARIOS)}; by default the first five"
+)
 options = parser.parse_args()
 if unknown := set(options.scenarios) - SCENARIOS.keys():
     parser.error(f"unknown scenario: {', '.join(unknown)}")
 
-report, chosen = Report(), options.scenarios or list(SCENARIOS)
+report, chosen = Report(), options.scenarios or [scenario.__name__ for scenario in SPEED]
 with Rig(options.database) as rig:
     for number, name in enumerate(chosen, start=1):
         say(f"[{number}/{len(chosen)}] {name}, on {options.database} with {CORES} cores")

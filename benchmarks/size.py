@@ -177,4 +177,5 @@ def memory(rig, report):
             megabytes, sockets = _watch(site, lambda hosts=hosts: len(site.nginx.arrivals()) == hosts)
             report.add(f"Memory per worker over {hosts:,} hosts", megabytes, "MB", "<=", 200)
             report.add("… open files and sockets", sockets, "")
+        assert not site.count("attempts WHERE error_code IS NOT NULL"), "our own load made attempts fail"
         report.add("… deliveries, each on a new connection", site.nginx.steady_rate(), "/s")

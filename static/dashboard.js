@@ -49,8 +49,8 @@ async function refresh() {
   for (const region of regions()) {
     const fresh = page.getElementById(region.id);
     const selection = getSelection();
-    const beingRead = !selection.isCollapsed && region.contains(selection.anchorNode);
-    if (fresh && !beingRead && shown.get(region.id) !== fingerprint(fresh)) {
+    const inUse = region.querySelector("input:checked") || (!selection.isCollapsed && region.contains(selection.anchorNode));
+    if (fresh && !inUse && shown.get(region.id) !== fingerprint(fresh)) {
       shown.set(region.id, fingerprint(fresh));
       replace(region, fresh);
     }

@@ -29,10 +29,9 @@ def get(account_id: str) -> Account:
     raise NotFound(NO_SUCH_ACCOUNT)
 
 
-def get_by_id_or_email(name: str) -> Account:
-    matches = db.session.scalars(
-        select(Account).where(or_(Account.id == name, Account.email == name.strip().lower()))
-    ).all()
+def get_by_id_or_email(typed: str) -> Account:
+    name = fields.one_line("account", typed, 254)
+    matches = db.session.scalars(select(Account).where(or_(Account.id == name, Account.email == name.lower()))).all()
     if len(matches) > 1:
         raise Conflict(Text("Several accounts have this address. Name one by its id."))
     if not matches:

@@ -93,12 +93,13 @@ def resend_delivery(path: inputs.DeliveryPath, body: inputs.Resend) -> Response:
 
     A new delivery of the same bytes and event id. 409 while the endpoint is disabled.
     """
-    endpoint, delivery = _find(path)
-    return _accept(
-        lambda: outputs.Delivery.describing(
-            sending.resend(gate.actor(), endpoint, delivery, as_new_event=bool(body.as_new_event))
-        )
-    )
+
+    def resend() -> outputs.Delivery:
+        # Looked up in here, because an old dead letter is purged once resent and a replay must still work.
+        again = sending.resend(gate.actor(), *_find(path), as_new_event=bool(body.as_new_event))
+        return outputs.Delivery.describing(again)
+
+    return _accept(resend)
 
 
 @blueprint.post("/webhooks/<id>/deliveries/<delivery_id>/dismiss", responses={204: None})
@@ -117,6 +118,4 @@ def recover(path: inputs.ById, body: inputs.Recover) -> Response:
     unless `dry_run` is set.
     """
     endpoint, period = endpoints.get(gate.actor(), path.id), fields.period(body.since, body.until)
-    return _accept(
-        lambda: outputs.Count(count=dead_letters.recover(gate.actor(), endpoint, *period, dry_run=bool(body.dry_run)))
-    )
+    return _accept(lambda: outputs.Count(count=dead_letters.recover(endpoint, *period, dry_run=bool(body.dry_run))))

@@ -44,7 +44,7 @@ def play(account: Account, receiver: Receiver) -> None:
     receiver.deploying = False
     publish("document.sent", "signer.activated")
     click.echo("Two more events were missed. One click brings all five back to Shop:")
-    dead_letters.enable_and_recover(actor, shop)
+    dead_letters.enable_and_recover(shop)
     _wait_until_sent(shop)
     click.echo("Archiv is still disabled: that click is yours. The mails about it are in the demo's outbox folder.")
 

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import click
+import gevent
 import requests
 from pydantic_core import to_json
 from urllib3.exceptions import MaxRetryError
@@ -50,7 +51,13 @@ class Listener:
         self._last_notice = ""
 
     def run(self) -> None:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        following = gevent.spawn(self._follow)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            gevent.signal_handler(number, following.kill)
+        if isinstance(ended_by := following.get(), SetupError):
+            raise ended_by
+
+    def _follow(self) -> SetupError:
         try:
             _events, cursor = self._fetch(FROM_NOW_ON)
             click.echo(f"Signing secret: {self._secret}")
@@ -60,8 +67,8 @@ class Listener:
                 for event in events:
                     self._forward(event)
                 time.sleep(0 if events else _POLL_SECONDS)
-        except KeyboardInterrupt:
-            return
+        except SetupError as error:
+            return error
 
     def _wait(self, notice: str) -> None:
         if notice != self._last_notice:
@@ -96,8 +103,7 @@ class Listener:
 
     def _forward(self, event: dict[str, Any]) -> None:
         message = signature.Message(ids.new_uuid(), event["id"], event["type"], None, to_json(event).decode())
-        broken, started = 0, time.monotonic()
-        result = None
+        broken, result = 0, None
         while result is None:
             started = time.monotonic()
             try:

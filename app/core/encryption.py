@@ -22,7 +22,12 @@ class KeyCheck(Model):
 
 @per_app
 def cipher() -> MultiFernet:
-    return MultiFernet([Fernet(key) for key in data_folder.encryption_keys(current_settings())])
+    try:
+        return MultiFernet([Fernet(key) for key in data_folder.encryption_keys(current_settings())])
+    except ValueError:
+        raise SetupError(
+            f"{data_folder.ENCRYPTION_KEYS_FILE} in the data folder is damaged. Restore it from a backup."
+        ) from None
 
 
 def seal(plain: str) -> str:

@@ -27,7 +27,7 @@ def email_address(text: str) -> str:
         address = f"{mailbox}@{idna.encode(domain, uts46=True).decode()}"
     except UnicodeError:
         address = ""
-    if not (_MAILBOX.fullmatch(mailbox) and 0 < len(address) <= 254):
+    if not (_MAILBOX.fullmatch(mailbox) and 0 < len(address) <= 254) or "=?" in mailbox:
         raise Invalid(("email", Text("This is not an e-mail address such as anna@example.ch.")))
     return address
 

@@ -7,11 +7,12 @@ import ssl
 from email.utils import parseaddr
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from cryptography.fernet import Fernet
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from redis import ConnectionPool
 
 from app.core.errors import SetupError
 
@@ -101,12 +102,16 @@ def _database_url(text: str) -> str:
 
 def _redis_url(text: str) -> str:
     _url(text, "redis", "rediss", "unix", host_required=not text.startswith("unix:"))
+    try:
+        ConnectionPool.from_url(text).make_connection()
+    except TypeError:
+        raise ValueError("the URL has an option that Redis clients do not know") from None
     return text
 
 
 def _smtp_url(text: str) -> str:
-    if text != "outbox:":
-        _url(text, "smtp", "smtps")
+    if text != "outbox:" and not unquote(_url(text, "smtp", "smtps").netloc).isascii():
+        raise ValueError("SMTP sign-in takes ASCII only; choose a user name and password without umlauts")
     return text
 
 
@@ -129,6 +134,10 @@ def _certificates(file: Path) -> Path:
     return file.absolute()
 
 
+def _folder(path: Path) -> Path:
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (pathlib raises on an unknown user)
+
+
 def _core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -147,7 +156,7 @@ class Settings(BaseSettings):
         str_strip_whitespace=True,
     )
 
-    data_dir: Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())] = Path("data")
+    data_dir: Annotated[Path, AfterValidator(_folder)] = Path("data")
     bind: Annotated[str, AfterValidator(lambda text: str(_host_port(text)))] = "127.0.0.1:8000"
     public_url: Annotated[str, AfterValidator(_public_url)] | None = None
     database_url: Annotated[str, AfterValidator(_database_url)] | None = Field(None, repr=False)

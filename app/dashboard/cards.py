@@ -38,12 +38,9 @@ def _health(endpoint: Endpoint, newest: Delivery | None) -> tuple[Health, Explan
         return "paused", None
     if not endpoint.enabled:
         return "disabled", endpoint.last_failure if endpoint.disabled_reason else None
-    if endpoint.failing_since:
-        problem = endpoint.last_failure
-    elif endpoint.lane.last_error and newest and newest.kind == Kind.TEST:
-        problem = newest.explanation
-    else:
+    if not endpoint.lane.last_error:
         return "working" if endpoint.lane.last_attempt_at else "new", None
+    problem = (newest.explanation if newest and newest.kind == Kind.TEST else None) or endpoint.last_failure
     return "retrying" if statistics.has_waiting(endpoint) else "failing", problem
 
 

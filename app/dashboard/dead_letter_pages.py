@@ -49,8 +49,9 @@ def act() -> ResponseReturnValue:
         for endpoint in mine:
             try:
                 count += dead_letters.resend_chosen(endpoint, chosen)
-            except Conflict:
-                visitor.tell(Text("Nothing was sent to a disabled endpoint. Re-enable it first."), "warn")
+            except Conflict as conflict:
+                disabled = Text("Nothing was sent to a disabled endpoint. Re-enable it first.")
+                visitor.tell(conflict.detail if endpoint.enabled else disabled, "warn")
         if count:
             visitor.tell(Text("Queued to be sent again: %(count)s.", count=count))
     return redirect(url_for(".index"))

@@ -47,13 +47,23 @@ def _to_secret(endpoint_id: str, form: OnceForm) -> ResponseReturnValue:
     return redirect(url_for(".secret", endpoint_id=endpoint_id, ticket=form.ticket.data))
 
 
+def _already_made(endpoint_id: str, form: OnceForm) -> ResponseReturnValue:
+    """Going Back must not be answered with a redirect, which would lead forward again."""
+    return _to_secret(endpoint_id, form) if form.is_submitted() else _secret_page(find(endpoint_id), None)
+
+
+def _secret_page(endpoint: Endpoint, shown: str | None) -> ResponseReturnValue:
+    standard_form = shown and signature.standard_webhooks_form(shown)
+    return render_template("endpoints/secret.html", endpoint=endpoint, secret=shown, standard_form=standard_form)
+
+
 @blueprint.route("/neu", methods=["GET", "POST"])
 def add() -> ResponseReturnValue:
     account = visitor.account()
     accounts.require_paid(account)
     form = EndpointForm() if request.method == "POST" else EndpointForm(events=list(catalogue.TYPES))
     if earlier := reveals.find(account, form.ticket.data):
-        return _to_secret(earlier.subject_id, form)
+        return _already_made(earlier.subject_id, form)
     endpoints.require_room(account)
     values = _draft(form)
     if values is None:
@@ -82,15 +92,15 @@ def edit(endpoint_id: str) -> ResponseReturnValue:
 @blueprint.get("/<endpoint_id>/secret")
 def secret(endpoint_id: str) -> ResponseReturnValue:
     endpoint = find(endpoint_id)
-    shown = reveals.take(visitor.account(), request.args.get("ticket", ""), endpoint.id)
-    standard_form = shown and signature.standard_webhooks_form(shown)
-    return render_template("endpoints/secret.html", endpoint=endpoint, secret=shown, standard_form=standard_form)
+    return _secret_page(endpoint, reveals.take(visitor.account(), request.args.get("ticket", ""), endpoint.id))
 
 
 @blueprint.route("/<endpoint_id>/rotieren", methods=["GET", "POST"])
 def rotate(endpoint_id: str) -> ResponseReturnValue:
     endpoint, form = find(endpoint_id), RotationForm()
     accounts.require_paid(visitor.account())
+    if earlier := reveals.find(visitor.account(), form.ticket.data):
+        return _already_made(earlier.subject_id, form)
     if not form.is_acceptable():
         return form.page("endpoints/rotate.html", endpoint=endpoint)
     reveals.make_once(

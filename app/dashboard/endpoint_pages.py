@@ -110,6 +110,6 @@ def enable(endpoint_id: str) -> ResponseReturnValue:
 def catch_up(endpoint_id: str) -> ResponseReturnValue:
     endpoint = find(endpoint_id)
     spend_a_send()
-    count = dead_letters.enable_and_recover(visitor.actor(), endpoint)
+    count = dead_letters.enable_and_recover(endpoint)
     visitor.tell(Text("The endpoint is enabled. Events queued to be sent again: %(count)s.", count=count))
     return back_to(endpoint)

@@ -1,9 +1,13 @@
 """Errors as pages, in the design of the others."""
 
-from flask import Response, render_template
+from contextlib import suppress
 
+from flask import Response, render_template, request
+
+from app.core.database import DATABASE_ERRORS
 from app.core.errors import FormExpired, PlanRequired, Refusal
 from app.core.i18n import Text
+from app.dashboard import visitor
 
 _TITLES = {
     402: Text("Part of the paid plan"),
@@ -16,6 +20,10 @@ _TITLES = {
 
 
 def respond(refusal: Refusal) -> Response:
+    if request.url_rule is None:
+        # No page's checks ran, and the visitor should still see their own navigation and language.
+        with suppress(*DATABASE_ERRORS):
+            visitor.recognise()
     status = 402 if isinstance(refusal, PlanRequired) else refusal.status
     title = _TITLES.get(status, Text("That did not work"))
     if isinstance(refusal, FormExpired):

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, get_args
 from zoneinfo import available_timezones
 
-from flask import render_template
+from flask import render_template, request
 from flask_wtf import FlaskForm
 from wtforms import (
     BooleanField,
@@ -69,10 +69,17 @@ def _typed(kind: Any = StringField) -> Any:
     return kind(filters=[lambda value: value or ""])
 
 
-class OnceForm(Form):
-    """Makes a secret, and only once however often it is submitted."""
+def new_ticket() -> str:
+    return secrets.token_urlsafe(16)
 
-    ticket = HiddenField(filters=[lambda value: value or secrets.token_urlsafe(16)])
+
+class OnceForm(Form):
+    """Makes a secret, and only once however often it is submitted.
+
+    Links to the form carry the ticket, so that the Back button leads to the same one.
+    """
+
+    ticket = HiddenField(filters=[lambda value: value or request.args.get("ticket") or new_ticket()])
 
 
 class EndpointForm(OnceForm):

@@ -1,7 +1,5 @@
 """Puts the dashboard on the app."""
 
-from datetime import timedelta
-
 from flask import Flask
 
 from app.core import data_folder
@@ -15,12 +13,11 @@ from app.dashboard import (
     endpoint_pages,
     event_pages,
     formatting,
+    forms,
     key_pages,
     sign_in_pages,
     visitor,
 )
-
-_SESSION_LIFETIME = timedelta(hours=12)
 
 
 def init_app(app: Flask, settings: Settings) -> None:
@@ -30,9 +27,7 @@ def init_app(app: Flask, settings: Settings) -> None:
         SESSION_COOKIE_HTTPONLY=True,
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_COOKIE_SECURE=settings.base_url.startswith("https://"),
-        # Flask refuses an older cookie, whether or not the browser has kept it.
-        PERMANENT_SESSION_LIFETIME=_SESSION_LIFETIME,
-        WTF_CSRF_TIME_LIMIT=int(_SESSION_LIFETIME.total_seconds()),
+        WTF_CSRF_TIME_LIMIT=visitor.SESSION_SECONDS,
         # Each page checks the token itself, after the body was read by the clock. The API uses no cookie.
         WTF_CSRF_CHECK_DEFAULT=False,
         # We send no Referer, because links hold tokens.
@@ -43,7 +38,7 @@ def init_app(app: Flask, settings: Settings) -> None:
     visitor.login_manager.init_app(app, add_context_processor=False)
     visitor.login_manager.session_protection = None
     formatting.init_app(app)
-    app.jinja_env.globals["dead_letter_count"] = cards.tab_count
+    app.jinja_env.globals.update(dead_letter_count=cards.tab_count, new_ticket=forms.new_ticket)
     for module in (
         sign_in_pages,
         endpoint_pages,

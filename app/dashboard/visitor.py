@@ -1,6 +1,7 @@
 """Who is looking at a page, and in which language and time zone."""
 
 import re
+import time
 from zoneinfo import ZoneInfo
 
 from flask import Blueprint, flash, g, redirect, request, session, url_for
@@ -16,6 +17,7 @@ from app.core.errors import FormExpired
 from app.core.i18n import DEFAULT_LANGUAGE, Text
 
 HOME = "/profil/webhooks"
+SESSION_SECONDS = 12 * 3600
 
 login_manager = LoginManager()
 csrf = CSRFProtect()
@@ -31,6 +33,9 @@ class _User(UserMixin):
 
 @login_manager.user_loader
 def _load_user(session_id: str) -> _User | None:
+    # Counted from the sign-in. The cookie's own age starts anew with each change to it.
+    if time.time() - session.get("signed_in_at", 0) > SESSION_SECONDS:
+        return None
     pk, _, stamp = session_id.partition(":")
     found = db.session.get(Account, int(pk))
     return _User(found) if found and found.session_stamp == stamp else None
@@ -39,6 +44,12 @@ def _load_user(session_id: str) -> _User | None:
 def see_as(who: Account) -> None:
     """The layout reads these copies, so that an error page never needs the database."""
     g.account, g.email, g.language, g.time_zone = who, who.email, who.language, who.time_zone
+
+
+def recognise() -> Account | None:
+    if current_user.is_authenticated:
+        see_as(current_user.account)
+    return signed_in()
 
 
 def signed_in() -> Account | None:
@@ -79,6 +90,7 @@ def sign_in(who: Account) -> str:
     if chosen_language:
         accounts.set_preferences(who, chosen_language, who.time_zone)
     session.clear()
+    session["signed_in_at"] = int(time.time())
     login_user(_User(who))
     see_as(who)
     return local_path(wanted)
@@ -103,9 +115,7 @@ def pages(name: str, prefix: str = "", *, public: bool = False) -> Blueprint:
     def admit() -> Response | None:
         if request.method == "POST":
             web.read_body()
-        if current_user.is_authenticated:
-            see_as(current_user.account)
-        elif not public:
+        if not recognise() and not public:
             if request.method == "GET":
                 session["next"] = local_path(request.path)
             return redirect(url_for("sign_in.form"))

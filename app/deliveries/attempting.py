@@ -11,8 +11,9 @@ from app.core import clock
 from app.deliveries import policy
 from app.deliveries.leasing import Lease
 from app.outbound import signature
+from app.outbound.masking import HIDDEN, Credentials
 from app.outbound.outcome import TOTAL_SECONDS, Outcome, OwnFault
-from app.outbound.sender import HIDDEN, Credentials, Sender
+from app.outbound.sender import Sender
 
 Unsealer = Callable[[str, str | None, str | None], Credentials]
 

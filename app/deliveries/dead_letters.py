@@ -7,10 +7,9 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, Select, and_, delete, func, not_, select, update
 
 from app.accounts import service as accounts
-from app.accounts.models import Actor
 from app.core import clock, ids
 from app.core.database import db, write
-from app.deliveries import lanes, sending, stopping
+from app.deliveries import lanes, policy, sending, stopping
 from app.deliveries.models import Delivery, Recovery, Stage, Waiting
 from app.endpoints import service as endpoints
 from app.endpoints.models import Endpoint
@@ -37,6 +36,11 @@ def _dead(endpoint_pk: int) -> ColumnElement[bool]:
     return and_(Delivery.endpoint_pk == endpoint_pk, Delivery.dead_letter)
 
 
+def _resendable(endpoint_pk: int, mode: str) -> ColumnElement[bool]:
+    taken = [livemode for livemode in (True, False) if policy.mode_takes(mode, livemode)]
+    return _dead(endpoint_pk) if len(taken) == 2 else _dead(endpoint_pk) & (Delivery.livemode == taken[0])
+
+
 def _covered_by(recovery: Recovery) -> ColumnElement[bool]:
     """The bound on the key keeps a resend that fails again from being resent for ever."""
     conditions = [Delivery.pk + 0 <= recovery.newest_pk]
@@ -44,8 +48,6 @@ def _covered_by(recovery: Recovery) -> ColumnElement[bool]:
         conditions.append(Delivery.created_at >= recovery.since)
     if recovery.until:
         conditions.append(Delivery.created_at <= recovery.until)
-    if recovery.test_only:
-        conditions.append(~Delivery.livemode)
     return and_(*conditions)
 
 
@@ -56,7 +58,7 @@ def _recoveries(endpoint: Endpoint) -> list[Recovery]:
 
 def _unclaimed(endpoint: Endpoint) -> ColumnElement[bool]:
     running = [recovery for recovery in _recoveries(endpoint) if not recovery.all_queued]
-    return and_(_dead(endpoint.pk), *(not_(_covered_by(recovery)) for recovery in running))
+    return and_(_resendable(endpoint.pk, endpoint.mode), *(not_(_covered_by(recovery)) for recovery in running))
 
 
 def backlog(endpoint: Endpoint) -> Backlog:
@@ -71,7 +73,6 @@ def count_up_to(limit: int, of_endpoints: Sequence[Endpoint]) -> int:
 
 
 def recover(
-    actor: Actor,
     endpoint: Endpoint,
     since: datetime | None = None,
     until: datetime | None = None,
@@ -79,9 +80,7 @@ def recover(
     dry_run: bool = False,
 ) -> int:
     """Queue the first batch now; the housekeeping worker queues the rest. Returns how many there are."""
-    recovery = Recovery(
-        endpoint_pk=endpoint.pk, since=since, until=until, test_only=actor.test_only, created_at=clock.now()
-    )
+    recovery = Recovery(endpoint_pk=endpoint.pk, since=since, until=until, created_at=clock.now())
 
     def count() -> int:
         recovery.newest_pk = db.session.scalar(select(func.max(Delivery.pk))) or 0
@@ -98,19 +97,19 @@ def recover(
                 db.session.execute(delete(Recovery).where(Recovery.endpoint_pk == endpoint.pk))
             db.session.add(recovery)
             db.session.flush()
-            _queue_batch(recovery)
+            _queue_batch(recovery, endpoint.mode)
     return recovery.total
 
 
-def enable_and_recover(actor: Actor, endpoint: Endpoint) -> int:
-    accounts.require_paid(actor.account)
+def enable_and_recover(endpoint: Endpoint) -> int:
+    accounts.require_paid(endpoint.account)
     with write():
         stopping.update_endpoint(endpoint, enabled=True)
-        return recover(actor, endpoint)
+        return recover(endpoint)
 
 
-def _queue_batch(recovery: Recovery) -> None:
-    oldest = select(Delivery).where(_dead(recovery.endpoint_pk), _covered_by(recovery))
+def _queue_batch(recovery: Recovery, mode: str) -> None:
+    oldest = select(Delivery).where(_resendable(recovery.endpoint_pk, mode), _covered_by(recovery))
     batch = db.session.scalars(oldest.order_by(Delivery.created_at, Delivery.pk).limit(_BATCH)).all()
     sending.queue_again(batch, Stage.CATCH_UP)
     recovery.queued += len(batch)
@@ -130,10 +129,11 @@ def queue_next_batch() -> bool:
         lanes.lock([found.endpoint_pk])
         recovery = db.session.get(Recovery, found.pk, populate_existing=True)
         if recovery and not recovery.all_queued:
-            if lanes.load([recovery.endpoint_pk])[recovery.endpoint_pk].stop:
+            lane = lanes.load([recovery.endpoint_pk])[recovery.endpoint_pk]
+            if lane.stop:
                 db.session.delete(recovery)
             else:
-                _queue_batch(recovery)
+                _queue_batch(recovery, lane.mode)
     return True
 
 
@@ -161,7 +161,7 @@ def resend_chosen(endpoint: Endpoint, delivery_ids: Sequence[str]) -> int:
     with write():
         endpoints.lock(endpoint)
         if letters := chosen(endpoint, delivery_ids):
-            sending.require_sendable(endpoint)
+            sending.require_sendable(endpoint, letters)
         return len(sending.queue_again(letters, Stage.FRESH))
 
 

@@ -29,6 +29,7 @@ class LaneState:
     # From the endpoint and its account.
     endpoint_id: str
     url: str
+    mode: str
     sealed_secret: str
     sealed_previous_secret: str | None
     overlap_until: int | None
@@ -77,7 +78,7 @@ _LOCK = bulk.select_each(EndpointKey, "SELECT endpoint_pk FROM lanes WHERE endpo
 _LOAD = bulk.select_each(
     EndpointKey,
     """SELECT l.endpoint_pk, l.ready_at, l.slots, l.in_flight, l.first_expiry, l.timing_out, l.last_attempt_at,
-              l.last_error, e.id, e.url, e.sealed_secret, e.sealed_previous_secret, e.overlap_until,
+              l.last_error, e.id, e.url, e.mode, e.sealed_secret, e.sealed_previous_secret, e.overlap_until,
               e.rotated_at, e.sealed_headers, e.consecutive_failures, e.failing_since, e.failure_code,
               e.failure_status, e.failure_location, e.disabled_at, e.disabled_reason, a.free_since
        FROM lanes l JOIN endpoints e ON e.pk = l.endpoint_pk JOIN accounts a ON a.pk = e.account_pk

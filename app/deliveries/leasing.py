@@ -1,7 +1,9 @@
 """Choosing the next sends fairly, and leasing them."""
 
 import secrets
+import sys
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ from app.deliveries import lanes, policy, waiting
 from app.deliveries.lanes import LaneState
 from app.deliveries.models import Kind, Stage
 from app.deliveries.tallies import Tally
+from app.outbound.outcome import Code
 from app.outbound.signature import Message
 
 # Twice the deadline of an attempt, which leaves time to record it.
@@ -25,6 +28,9 @@ class Room:
     """Of those, for endpoints that have a send in flight already."""
     timing_out: int
     """Of those, for endpoints whose last attempt timed out."""
+    new_connections: int = sys.maxsize
+    """Of those, for which no idle connection is waiting."""
+    idle_connections: Callable[[str], int] = lambda _url: 0
 
 
 class Lease(NamedTuple):
@@ -56,7 +62,7 @@ class _Leased(NamedTuple):
 def _due(stage: Stage) -> bulk.Statement[_Want]:
     return bulk.select_each(
         _Want,
-        f"""SELECT w.endpoint_pk, d.pk, d.attempts, d.kind, d.created_at,
+        f"""SELECT w.endpoint_pk, d.pk, d.attempts, d.kind, d.created_at, d.livemode,
                    d.id, d.event_id, d.event_type, d.correlation_id, d.body
             FROM waiting w JOIN deliveries d ON d.pk = w.delivery_pk
             WHERE w.endpoint_pk = r.endpoint_pk AND w.stage = {stage.value} AND w.due_at <= r.now
@@ -105,26 +111,33 @@ def _share_out(candidates: list[LaneState], room: Room) -> dict[int, int]:
     """Equal shares in the order of the line, each within the lane's own slots."""
     shares, fair = {}, max(room.total // max(len(candidates), 1), 1)
     for lane in candidates:
-        first = int(lane.in_flight == 0)
-        share = min(fair, lane.slots - lane.in_flight, room.total, room.extra + first)
+        first, idle = int(lane.in_flight == 0), room.idle_connections(lane.url)
+        share = min(fair, lane.slots - lane.in_flight, room.total, room.extra + first, idle + room.new_connections)
         if lane.timing_out:
             share = min(share, room.timing_out)
         if share > 0:
             shares[lane.endpoint_pk] = share
             room.total -= share
             room.extra -= share - first
+            room.new_connections -= max(share - idle, 0)
             room.timing_out -= share if lane.timing_out else 0
     return shares
+
+
+def _reason_to_end(lane: LaneState, kind: str, created_at: int, livemode: bool) -> Code | None:
+    """The endpoint may have changed while the delivery waited."""
+    if (stop := lane.stop) and policy.is_ended_by(stop, kind == Kind.TEST, created_at):
+        return stop.reason
+    return None if policy.mode_takes(lane.mode, livemode) else Code.OTHER_MODE
 
 
 def _lease(rows: list[Any], held: dict[int, LaneState], now: int, tally: Tally) -> list[Lease]:
     token, expires_at = secrets.randbits(62), now + LEASE
     leases, stopped = [], defaultdict(list)
-    for endpoint_pk, pk, attempts, kind, created_at, *message in rows:
+    for endpoint_pk, pk, attempts, kind, created_at, livemode, *message in rows:
         lane = held[endpoint_pk]
-        # Published, or put back, just as the endpoint was being disabled.
-        if (stop := lane.stop) and policy.is_ended_by(stop, kind == Kind.TEST, created_at):
-            stopped[endpoint_pk, stop.reason].append((pk, kind))
+        if reason := _reason_to_end(lane, kind, created_at, livemode):
+            stopped[endpoint_pk, reason].append((pk, kind))
             lane.in_flight -= 1
         else:
             leases.append(

@@ -148,7 +148,6 @@ class Recovery(Model):
     endpoint_pk: Mapped[int] = mapped_column(ForeignKey("endpoints.pk", ondelete="CASCADE"), index=True)
     since: Mapped[datetime | None]
     until: Mapped[datetime | None]
-    test_only: Mapped[bool]
     newest_pk: Mapped[int]
     total: Mapped[int]
     queued: Mapped[int] = mapped_column(default=0)

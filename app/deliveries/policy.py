@@ -44,6 +44,10 @@ def slots_after(slots: int, code: Code | None) -> int:
     return 1 if code in TIMEOUTS or code == Code.RATE_LIMITED else slots
 
 
+def mode_takes(mode: str, livemode: bool) -> bool:
+    return mode != ("test" if livemode else "live")
+
+
 class Stop(NamedTuple):
     """Why, and since when, an endpoint gets no events."""
 

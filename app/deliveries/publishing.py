@@ -38,7 +38,7 @@ class _Subscriber(NamedTuple):
     stop: policy.Stop | None
 
     def reason_to_skip(self, event: EventRow) -> Skip | None:
-        if self.mode == ("test" if event.livemode else "live"):
+        if not policy.mode_takes(self.mode, event.livemode):
             return Skip.OTHER_MODE
         if event.type not in self.events:
             return Skip.NOT_SUBSCRIBED

@@ -9,7 +9,7 @@ from app.core import bulk, clock, ids
 from app.core.database import write
 from app.core.errors import Conflict
 from app.core.i18n import Text
-from app.deliveries import log, waiting
+from app.deliveries import log, policy, waiting
 from app.deliveries.models import Delivery, Kind, Stage
 from app.endpoints import service as endpoints
 from app.endpoints.models import Endpoint
@@ -54,8 +54,10 @@ def send_test(actor: Actor, endpoint: Endpoint, event_type: str | None = None) -
         return log.get(actor, endpoint, new.id)
 
 
-def require_sendable(endpoint: Endpoint) -> None:
+def require_sendable(endpoint: Endpoint, deliveries: Sequence[Delivery] = ()) -> None:
     accounts.require_paid(endpoint.account)
+    if not all(policy.mode_takes(endpoint.mode, delivery.livemode) for delivery in deliveries):
+        raise Conflict(Text("The endpoint's mode no longer takes this event. Change the mode back, then resend."))
     if not endpoint.enabled:
         raise Conflict(
             Text('The endpoint is disabled. Re-enable it on its page or with PATCH {"enabled": true}, then resend.')
@@ -65,7 +67,7 @@ def require_sendable(endpoint: Endpoint) -> None:
 def resend(actor: Actor, endpoint: Endpoint, delivery: Delivery, *, as_new_event: bool = False) -> Delivery:
     with write():
         endpoints.lock(endpoint)
-        require_sendable(endpoint)
+        require_sendable(endpoint, [delivery])
         (new,) = queue_again([delivery], Stage.FRESH, as_new_event=as_new_event)
         return log.get(actor, endpoint, new.id)
 

@@ -13,11 +13,15 @@ from app.deliveries.leasing import Lease, Room
 from app.endpoints import credentials
 from app.endpoints import service as endpoints
 
-SIZE = 800
+SIZE = 600
 # Beyond this, only an endpoint with nothing in flight gets a slot. Even if busy endpoints all start
 # to hang at once, the others find room.
-SHARED = 500
-FOR_ENDPOINTS_TIMING_OUT = 200
+SHARED = 400
+FOR_ENDPOINTS_TIMING_OUT = 150
+# A handshake costs as much as ten requests. Hundreds at once would all miss their 5 s, through our
+# fault alone. One that is still not done after a moment is waiting for its host, and no longer counts.
+NEW_CONNECTIONS = 64
+_CONNECTING_SECONDS = 0.5
 
 _MOST_PER_TURN = 200
 _POLL_SECONDS = 0.01
@@ -83,6 +87,8 @@ class Window:
             total=min(SIZE - self._in_flight, _MOST_PER_TURN),
             extra=max(SHARED - self._in_flight, 0),
             timing_out=FOR_ENDPOINTS_TIMING_OUT - self._timing_out,
+            new_connections=max(NEW_CONNECTIONS - self._sender.connecting(_CONNECTING_SECONDS), 0),
+            idle_connections=self._sender.idle_connections,
         )
 
     def _send(self, lease: Lease) -> None:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from app.core import clock, encryption
 from app.core.runtime import per_app
 from app.endpoints.models import Endpoint
-from app.outbound.sender import Credentials
+from app.outbound.masking import Credentials
 
 
 @per_app

@@ -4,6 +4,7 @@ from app.core.i18n import Text
 from app.core.runtime import current_settings
 from app.endpoints.models import Endpoint
 from app.mail import outbox
+from app.outbound.explanations import explain
 
 _DISABLED = (
     Text("Webhook endpoint disabled: %(name)s"),
@@ -34,10 +35,11 @@ def mail_warning(endpoint: Endpoint) -> None:
 
 
 def _mail(endpoint: Endpoint, subject: Text, body: Text) -> None:
-    account, explanation = endpoint.account, endpoint.last_failure
-    assert explanation, "only a failed attempt leads here"
+    assert endpoint.failure_code, "only a failed attempt leads here"
+    # Customers put tokens into queries, and a redirect repeats them.
+    location = (endpoint.failure_location or "").partition("?")[0]
+    account, explanation = endpoint.account, explain(endpoint.failure_code, endpoint.failure_status, location)
     filled = body.fill(
-        # Customers put tokens into queries.
         url=endpoint.target.url_without_query,
         link=f"{current_settings().base_url}/profil/webhooks/{endpoint.id}",
         **explanation._asdict(),

@@ -64,7 +64,9 @@ def _supersedes(status: str, at: int, known_status: str, known_at: int) -> bool:
 
 def _advance(state: _State, event: NewEvent) -> None:
     status, at = event.data["status"], event.row.created_at
-    if _supersedes(status, at, state.status, state.updated_at):
+    # An event without a time of its own may be a late one, so it cannot reopen a finished document.
+    reopens = at == event.row.received_at and _PROGRESS[status] < _PROGRESS["signed"] <= _PROGRESS[state.status]
+    if not reopens and _supersedes(status, at, state.status, state.updated_at):
         failure_code = event.data.get("failure_code", state.failure_code) if status == "failed" else None
         state.status, state.failure_code, state.updated_at = status, failure_code, at
     if signer_status := catalogue.TYPES[event.row.type].signer_status:

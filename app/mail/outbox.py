@@ -16,6 +16,7 @@ from app.mail import transport
 from app.mail.models import Mail
 
 _LEASE = timedelta(seconds=60)
+_PAUSE_AFTER_HANG = timedelta(seconds=30)
 _LONGEST_PAUSE_SECONDS = 600
 
 log = structlog.get_logger()
@@ -52,13 +53,17 @@ def send_next() -> bool:
         mail.attempts += 1
     try:
         transport.send(_compose(mail), current_settings(), file_name=mail.id)
-    except (OSError, smtplib.SMTPException) as error:
+    except Exception as error:
         reply = getattr(error, "smtp_code", None)
         log.warning("mail_failed", mail_id=mail.id, error=type(error).__name__, smtp_code=reply)
         if not _mailbox_is_unknown(error):
             pause = timedelta(seconds=min(2 ** min(mail.attempts, 20), _LONGEST_PAUSE_SECONDS))
+            postponed = Mail.id == mail.id
+            if isinstance(error, TimeoutError | smtplib.SMTPServerDisconnected):
+                # The server hangs. Each further mail would keep the other jobs waiting as long again.
+                postponed, pause = postponed | (Mail.due_at <= clock.now()), max(pause, _PAUSE_AFTER_HANG)
             with write():
-                db.session.execute(update(Mail).where(Mail.id == mail.id).values(due_at=clock.now() + pause))
+                db.session.execute(update(Mail).where(postponed).values(due_at=clock.now() + pause))
             return False
     else:
         log.info("mail_sent", mail_id=mail.id)
@@ -81,7 +86,8 @@ def _compose(mail: Mail) -> EmailMessage:
     message = EmailMessage()
     message["From"] = settings.mail_from or f"ratum <webhooks@{domain}>"
     message["To"] = mail.recipient
-    message["Subject"] = mail.subject
+    # The mail library decodes "=?…?=" in a header, line breaks and all.
+    message["Subject"] = mail.subject.replace("=?", "= ?")
     message["Date"] = format_datetime(mail.created_at)
     message["Message-ID"] = f"<{mail.id}@{domain}>"
     message["Auto-Submitted"] = "auto-generated"

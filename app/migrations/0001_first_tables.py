@@ -351,7 +351,6 @@ def upgrade() -> None:
         sa.Column("endpoint_pk", NUMBER, nullable=False),
         sa.Column("since", INSTANT, nullable=True),
         sa.Column("until", INSTANT, nullable=True),
-        sa.Column("test_only", sa.Boolean(), nullable=False),
         sa.Column("newest_pk", NUMBER, nullable=False),
         sa.Column("total", NUMBER, nullable=False),
         sa.Column("queued", NUMBER, nullable=False),

@@ -2,7 +2,7 @@
 
 import http.client
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from typing import Any, NamedTuple, cast
 
 import requests
@@ -10,6 +10,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 
 from app.outbound.dialer import Dialer
+from app.outbound.outcome import CONNECT_SECONDS
 from app.outbound.response import ClosedUnanswered, Response
 
 MOST_IDLE_CONNECTIONS = 500
@@ -28,25 +29,29 @@ class Connection(HTTPConnection):
     """One TLS connection. It stands in for urllib3's pool, so that the bound can span all hosts."""
 
     response_class = Response
+    # The inherited way to connect would pass the guard by.
+    auto_open = False
+    # urllib3's own takes one particular value as an instruction, and a customer might choose it.
+    putheader = http.client.HTTPConnection.putheader
 
     def __init__(self, route: Route, dialer: Dialer) -> None:
         super().__init__(route.host, route.port, timeout=None)
         self.route = route
         self._dialer = dialer
-        self.idle_since = 0.0
+        self.idle_since: float | None = None
 
-    def connect(self) -> None:
-        self.sock = self._dialer.connect(*self.route, seconds=self._seconds_to_connect)
+    def open(self, seconds: float) -> None:
+        self.sock = self._dialer.connect(*self.route, seconds=seconds)
 
-    def urlopen(self, method: str, url: str, body: bytes, headers: Any, timeout: Any, **_options: Any) -> Response:
-        self._seconds_to_connect = timeout.connect_timeout
-        if self.sock is not None:
-            try:
-                return self._exchange(method, url, body, headers)
-            except ClosedUnanswered:
-                # The receiver closed an idle connection as we used it. That is not worth an attempt.
-                self.close()
-        self.connect()
+    def urlopen(self, method: str, url: str, body: bytes, headers: Any, **_options: Any) -> Response:
+        try:
+            return self._exchange(method, url, body, headers)
+        except ClosedUnanswered:
+            if self.idle_since is None:
+                raise
+        # The receiver closed an idle connection as we used it. That is not worth an attempt.
+        self.close()
+        self.open(CONNECT_SECONDS)
         return self._exchange(method, url, body, headers)
 
     def _exchange(self, method: str, url: str, body: bytes, headers: Any) -> Response:
@@ -73,6 +78,7 @@ class GuardedAdapter(HTTPAdapter):
         self._dialer = dialer
         self._idle_by_route: dict[Route, list[Connection]] = {}
         self._idle_by_age: OrderedDict[Connection, None] = OrderedDict()
+        self.idle_by_host: Counter[str] = Counter()
 
     def take(self, route: Route) -> Connection:
         while idle := self._idle_by_route.get(route):
@@ -88,12 +94,13 @@ class GuardedAdapter(HTTPAdapter):
         connection.idle_since = time.monotonic()
         self._idle_by_route.setdefault(connection.route, []).append(connection)
         self._idle_by_age[connection] = None
+        self.idle_by_host[connection.route.host] += 1
         self.close_idle(IDLE_SECONDS)
 
     def close_idle(self, older_than: float) -> None:
         while self._idle_by_age:
             oldest = next(iter(self._idle_by_age))
-            fresh = time.monotonic() - oldest.idle_since < older_than
+            fresh = time.monotonic() - (oldest.idle_since or 0) < older_than
             if fresh and len(self._idle_by_age) <= MOST_IDLE_CONNECTIONS:
                 return
             self._forget(oldest)
@@ -101,6 +108,9 @@ class GuardedAdapter(HTTPAdapter):
 
     def _forget(self, connection: Connection) -> None:
         del self._idle_by_age[connection]
+        self.idle_by_host[host := connection.route.host] -= 1
+        if not self.idle_by_host[host]:
+            del self.idle_by_host[host]
         siblings = self._idle_by_route[connection.route]
         siblings.remove(connection)
         if not siblings:

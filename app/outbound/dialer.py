@@ -1,5 +1,6 @@
 """Opening a TLS connection to one of the addresses that the guard just checked, directly or by proxy."""
 
+import errno
 import ssl
 import time
 from base64 import b64encode
@@ -13,7 +14,7 @@ import gevent.ssl
 from gevent import socket
 
 from app.core.settings import HostPort
-from app.outbound.outcome import AttemptFailed, Code, OwnFault
+from app.outbound.outcome import OwnFault
 from app.outbound.response import Response
 
 
@@ -28,28 +29,29 @@ class Dialer:
         self._proxy = urlsplit(proxy_url) if proxy_url else None
 
     def connect(self, host: str, port: int, addresses: Sequence[str], seconds: float) -> Any:
-        deadline = time.monotonic() + seconds
-        for tried, address in enumerate(addresses, start=1):
-            # An address that swallows packets gets only a share of the time while others are left.
-            share = (deadline - time.monotonic()) / min(len(addresses) - tried + 1, 3)
+        deadline, errors = time.monotonic() + seconds, list[OSError]()
+        for index, address in enumerate(addresses):
+            others = len(addresses) - index - 1
+            # An address that swallows packets, or stalls in the handshake, leaves time for the others.
+            reach_by = time.monotonic() + _seconds_until(deadline) / min(others + 1, 3)
             try:
-                return self._secure(host, HostPort(address, port), max(share, 0.001))
-            except (OSError, AttemptFailed):
-                if tried == len(addresses):
-                    raise
-        raise AttemptFailed(Code.DNS_NOT_FOUND)
+                return self._secure(host, HostPort(address, port), reach_by, deadline - min(others, 1))
+            except OSError as error:
+                errors.append(error)
+        # A bad certificate says more than a second address that is out of reach.
+        raise next((error for error in errors if isinstance(error, ssl.SSLError)), errors[0])
 
-    def _secure(self, host: str, address: HostPort, seconds: float) -> Any:
-        deadline = time.monotonic() + seconds
-        sock = self._reach_proxy(seconds) if self._proxy else _new_socket(address)
+    def _secure(self, host: str, address: HostPort, reach_by: float, finish_by: float) -> Any:
+        sock = self._reach_proxy(_seconds_until(reach_by)) if self._proxy else _new_socket(address)
         try:
-            with gevent.Timeout(max(deadline - time.monotonic(), 0.001), TimeoutError):
+            with gevent.Timeout(_seconds_until(reach_by), TimeoutError):
                 if self._proxy:
                     self._tunnel(sock, address)
                 else:
                     sock.connect(address)
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                sock = self._tls.wrap_socket(sock, server_hostname=host, do_handshake_on_connect=False)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock = self._tls.wrap_socket(sock, server_hostname=host, do_handshake_on_connect=False)
+            with gevent.Timeout(_seconds_until(max(reach_by, finish_by)), TimeoutError):
                 sock.do_handshake()
         except BaseException:
             sock.close()
@@ -77,7 +79,11 @@ class Dialer:
         if answer.status in (401, 403, 405, 407):
             raise OwnFault(f"the egress proxy answered {answer.status}")
         if answer.status != 200:
-            raise AttemptFailed(Code.CONNECTION_FAILED)
+            raise OSError(errno.EHOSTUNREACH, "the proxy could not connect")
+
+
+def _seconds_until(moment: float) -> float:
+    return max(moment - time.monotonic(), 0.001)
 
 
 def _new_socket(address: HostPort) -> Any:

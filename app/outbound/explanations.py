@@ -140,6 +140,10 @@ _EXPLANATIONS = {
         Text("Not sent, because the endpoint was disabled after three failed deliveries in a row."),
         _CATCH_UP,
     ),
+    Code.OTHER_MODE: (
+        Text("Not sent, because the endpoint's mode was changed and no longer takes this event."),
+        Text("Change the mode back and resend, or dismiss it."),
+    ),
     Code.PLAN_REQUIRED: (
         Text("Not sent, because the account was on the free plan."),
         Text("Change to a paid plan and send the missed events; they are kept for you."),

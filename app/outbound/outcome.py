@@ -40,6 +40,7 @@ class Code(StrEnum):
     ENDPOINT_DISABLED = "endpoint_disabled"
     TOO_MANY_FAILURES = "too_many_failures"
     PLAN_REQUIRED = "plan_required"
+    OTHER_MODE = "other_mode"
 
 
 TIMEOUTS = frozenset({Code.CONNECT_TIMEOUT, Code.RESPONSE_TIMEOUT, Code.DNS_FAILED})

@@ -10,7 +10,7 @@ from typing import Any, cast
 # Reading never yields to other greenlets while data keeps coming, so only a budget ends a flood.
 _BUDGET_BYTES = 128 * 1024
 _STATUS_LINE = re.compile(rb"HTTP/1\.([01]) +([1-9]\d\d)(?:[ \t][^\n]*)?\r?\n")
-_HEADER_LINE = re.compile(r"([!-9;-~]+):[ \t]*(.*?)\s*", re.DOTALL | re.ASCII)
+_HEADER_LINE = re.compile(r"([!-9;-~]+):(.*)", re.DOTALL)
 _MOST_HEADERS = 200
 
 
@@ -68,7 +68,7 @@ class Response(http.client.HTTPResponse):
         fields: list[tuple[str, str]] = []
         while (line := self.fp.readline()) not in (b"\r\n", b"\n", b""):
             if len(fields) < _MOST_HEADERS and (field := _HEADER_LINE.fullmatch(line.decode("latin-1"))):
-                fields.append((field[1], field[2]))
+                fields.append((field[1], field[2].strip(" \t\r\n")))
         return fields
 
     def _find_end_of_body(self, fields: dict[str, str]) -> None:

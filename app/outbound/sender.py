@@ -1,10 +1,9 @@
 """One attempt: check the address, send, and read a little of the answer, all by the clock."""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from http.client import HTTPException
-from typing import NamedTuple, cast
+from typing import cast
 
 import gevent
 
@@ -14,6 +13,7 @@ from app.outbound.adapter import IDLE_SECONDS, Connection, GuardedAdapter, Reque
 from app.outbound.classify import classify
 from app.outbound.dialer import Dialer
 from app.outbound.guard import Guard
+from app.outbound.masking import Credentials
 from app.outbound.outcome import (
     CONNECT_SECONDS,
     TOTAL_SECONDS,
@@ -26,31 +26,17 @@ from app.outbound.outcome import (
 from app.outbound.response import Response
 
 BODY_BYTES = 4096
-HIDDEN = "[hidden]"
 
 _HEADER_CHARACTERS = 8192
 _BODY_SECONDS = 2
 _LATE_TIMER_SECONDS = 2
-_SHORTEST_HIDDEN_VALUE = 4
-
-
-class Credentials(NamedTuple):
-    """An endpoint's secrets in the clear. They exist in memory only."""
-
-    keys: list[str]
-    headers: dict[str, str]
-
-    def confidential(self) -> list[str]:
-        """Also the token alone out of "Bearer TOKEN", in case a receiver quotes only that."""
-        values = self.headers.values()
-        words = [value.rpartition(" ")[2] for value in values]
-        return [text for text in (*self.keys, *values, *words) if len(text) >= _SHORTEST_HIDDEN_VALUE]
 
 
 class Sender:
     def __init__(self, settings: Settings) -> None:
         self.guard = Guard(settings.allowed_destinations, settings.name_server)
         self._adapter = GuardedAdapter(Dialer(settings.extra_ca_file, settings.egress_proxy))
+        self._connecting_since: dict[object, float] = {}
 
     def send(
         self,
@@ -68,16 +54,11 @@ class Sender:
         wire_headers |= credentials.headers | headers
         connection, reusable = None, False
         try:
-            with gevent.Timeout(CONNECT_SECONDS, AttemptFailed(Code.DNS_FAILED)):
-                addresses = self.guard.checked_addresses(target)
-            connection = self._adapter.take(Route(target.host, target.port, addresses))
-            spent = time.monotonic() - started
-            with gevent.Timeout(TOTAL_SECONDS - spent, AttemptFailed(Code.RESPONSE_TIMEOUT)):
-                response = self._adapter.send(
-                    Request(connection, target.path, wire_headers, content),
-                    stream=True,
-                    timeout=(max(CONNECT_SECONDS - spent, 0.001), None),
-                )
+            connection = self._connect(target, started)
+            with gevent.Timeout(
+                max(started + TOTAL_SECONDS - time.monotonic(), 0), AttemptFailed(Code.RESPONSE_TIMEOUT)
+            ):
+                response = self._adapter.send(Request(connection, target.path, wire_headers, content), stream=True)
         except Exception as error:
             code = classify(error)
             allowed = CONNECT_SECONDS if code in (Code.DNS_FAILED, Code.CONNECT_TIMEOUT) else TOTAL_SECONDS
@@ -85,10 +66,29 @@ class Sender:
                 raise OwnFault("this process was stalled during the attempt") from None
             return Outcome(code)
         else:
-            outcome, reusable = _read(cast(Response, response), started + TOTAL_SECONDS, credentials.confidential())
+            outcome, reusable = _read(cast(Response, response), started + TOTAL_SECONDS, credentials)
             return outcome
         finally:
             self._finish(connection, reusable and keep_alive)
+
+    def _connect(self, target: urls.Target, started: float) -> Connection:
+        self._connecting_since[gevent.getcurrent()] = started
+        try:
+            with gevent.Timeout(CONNECT_SECONDS, AttemptFailed(Code.DNS_FAILED)):
+                addresses = self.guard.checked_addresses(target)
+            connection = self._adapter.take(Route(target.host, target.port, addresses))
+            if connection.sock is None:
+                connection.open(started + CONNECT_SECONDS - time.monotonic())
+            return connection
+        finally:
+            del self._connecting_since[gevent.getcurrent()]
+
+    def connecting(self, begun_within: float) -> int:
+        cutoff = time.monotonic() - begun_within
+        return sum(since > cutoff for since in self._connecting_since.values())
+
+    def idle_connections(self, url: str) -> int:
+        return self._adapter.idle_by_host[urls.parse_stored(url).host]
 
     def _finish(self, connection: Connection | None, reusable: bool) -> None:
         if connection and reusable and connection.sock:
@@ -104,10 +104,9 @@ class Sender:
         self.guard.close()
 
 
-def _read(response: Response, deadline: float, confidential: Sequence[str]) -> tuple[Outcome, bool]:
+def _read(response: Response, deadline: float, credentials: Credentials) -> tuple[Outcome, bool]:
     """The status has decided. The body is for the log only, and gets neither much time nor much room."""
-    # Reading on a little lets a quoted secret be hidden even where the cut would split it.
-    wanted = BODY_BYTES + max(map(len, confidential), default=0)
+    wanted = BODY_BYTES + credentials.longest
     body, complete = b"", False
     seconds = max(min(_BODY_SECONDS, deadline - time.monotonic()), 0.001)
     with suppress(HTTPException, OSError, ValueError, OverflowError), gevent.Timeout(seconds, False):
@@ -119,18 +118,9 @@ def _read(response: Response, deadline: float, confidential: Sequence[str]) -> t
     headers, room = [], _HEADER_CHARACTERS
     for name, value in response.fields:
         if room > 0:
-            headers.append((_as_text(name.encode(), confidential, 100), _header(value, confidential, room)))
+            headers.append(
+                (credentials.as_log_text(name.encode(), 100), credentials.as_log_text(value.encode("latin-1"), room))
+            )
             room -= len(name) + len(value)
-    text = _as_text(body, confidential, BODY_BYTES)
+    text = credentials.as_log_text(body, BODY_BYTES)
     return Outcome(code_for_status(response.status), response.status, headers, text), complete
-
-
-def _header(value: str, confidential: Sequence[str], limit: int) -> str:
-    return _as_text(value.encode("latin-1"), confidential, limit)
-
-
-def _as_text(raw: bytes, confidential: Sequence[str], limit: int) -> str:
-    """Text that any database can store and that gives away nothing which the receiver echoed."""
-    for secret in confidential:
-        raw = raw.replace(secret.encode(), HIDDEN.encode())
-    return raw[:limit].decode(errors="replace").replace("\0", "\ufffd")

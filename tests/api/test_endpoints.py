@@ -116,6 +116,21 @@ def test_a_test_key_cannot_reach_live_deliveries_of_an_endpoint_that_became_test
     assert tester.post(f"{endpoint.path}/recover").json() == {"count": 0}
 
 
+def test_an_endpoint_that_became_test_gets_no_live_retry_or_resend(service, customer, receiver):
+    hook = receiver.hook(500)
+    endpoint = customer.endpoint(hook.url)
+    customer.publish()
+    endpoint.attempted()
+    endpoint.patch(mode="test")
+    endpoint.make_due(service)
+    ended = endpoint.settled()
+    assert (ended["last_error_code"], ended["unresolved"], len(hook.requests)) == ("other_mode", True, 1)
+    assert "mode" in endpoint.post(f"deliveries/{ended['id']}/resend", expect=409)["detail"]
+    assert endpoint.post("recover") == {"count": 0}
+    endpoint.patch(mode="live")
+    assert endpoint.post("recover") == {"count": 1}
+
+
 def test_each_endpoint_gets_the_events_of_its_mode_and_subscription(customer, hook):
     everything, live = customer.endpoint(hook.url), customer.endpoint(hook.url, mode="live")
     picky = customer.endpoint(hook.url, mode="test", events=["signer.signed"])
@@ -142,11 +157,13 @@ def test_fixed_headers_are_sent_but_never_shown_not_even_as_an_echo(customer, re
         return answer(200, f"unknown token {value.split()[1]}".encode(), [f"X-Seen: {value}"])
 
     hook = receiver.hook(echo)
-    endpoint = customer.endpoint(hook.url, headers={"Authorization": " Bearer gateway-token "})
+    endpoint = customer.endpoint(
+        hook.url, headers={"Authorization": " Bearer gateway-token ", "X-Odd": "@@@SKIP_HEADER@@@"}
+    )
     endpoint.post("test")
     (attempt,) = endpoint.settled()["attempt_log"]
     assert hook.wait().headers["Authorization"] == "Bearer gateway-token"
-    assert endpoint.get()["headers"] == ["Authorization"]
+    assert endpoint.get()["headers"] == ["Authorization", "X-Odd"]
     assert attempt["request_headers"]["Authorization"] == attempt["response_headers"]["X-Seen"] == "[hidden]"
     assert attempt["response_body"] == "unknown token [hidden]"
 

@@ -134,6 +134,14 @@ def test_a_late_older_event_never_turns_a_document_back(service, customer, order
     }
 
 
+def test_a_late_event_without_a_time_does_not_reopen_a_document(customer):
+    data = {"document_id": new_id()}
+    customer.publish(type="document.completed", data=data)
+    customer.publish(type="signer.signed", data=data)
+    document = customer.api.get(f"/documents/{data['document_id']}").json()
+    assert (document["status"], document["signers"][0]["status"]) == ("signed", "signed")
+
+
 def test_a_document_is_kept_to_its_account_mode_and_scope(service, customer):
     path = f"/documents/{(document := new_id())}"
     customer.publish(type="document.failed", data={"document_id": document})

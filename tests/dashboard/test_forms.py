@@ -121,6 +121,18 @@ def test_an_endpoint_is_edited_disabled_enabled_rotated_and_deleted(customer, vi
     visitor.get(endpoint.page, expect=404)
 
 
+def test_an_endpoint_is_not_called_working_just_because_it_was_re_enabled(customer, visitor, receiver):
+    endpoint = customer.endpoint(receiver.hook(404).url)
+    customer.publish(3)
+    endpoint.settled(3)
+    assert "Last delivery failed" in text_of(visitor.submit(endpoint.page, f"{endpoint.page}/aktivieren"))
+
+
+def test_a_mistyped_address_keeps_the_visitor_signed_in(visitor):
+    assert "Sign out" in text_of(visitor.get("/profil/nothing", expect=404))
+    visitor.get("/profil/webhooks/")
+
+
 def test_another_accounts_pages_are_404(service, customer, endpoint):
     (event_id,) = customer.publish()
     stranger = signed_in(service.customer())

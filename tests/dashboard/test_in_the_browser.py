@@ -43,7 +43,7 @@ def test_a_new_customer_gets_from_sign_in_to_a_verified_test_event(service, open
         gate(request) and (answer(200, b"<b>danke</b>") if signed_with(request, secret) else 400)
     )
     press(page, "Test-Event senden")
-    expect(page.get_by_text("Wir warten auf die Antwort")).to_be_visible()
+    expect(page.get_by_text("Wird gesendet")).to_be_visible()
     gate.open()
     expect(page.get_by_text("<b>danke</b>")).to_be_visible()
     expect(page.get_by_role("heading", name="HTTP 200")).to_be_visible()
@@ -61,6 +61,7 @@ def test_reload_and_back_neither_show_the_secret_again_nor_make_another(open_pag
     for move in (page.go_back, page.reload, page.go_back, page.go_forward):
         move()
         assert "ratum_whsec_" not in page.content()
+        expect(page.get_by_text("was shown once")).to_be_visible()
     assert len(customer.api.get("/webhooks").json()["endpoints"]) == 1
 
 

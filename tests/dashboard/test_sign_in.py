@@ -1,6 +1,7 @@
 import time
 
 import pytest
+from flask import Flask
 
 from tests.support.basics import new_id
 from tests.support.pages import Visitor, signed_in, text_of
@@ -89,6 +90,16 @@ def test_a_password_change_ends_the_other_sign_ins(service, email):
     here.submit(**change, current=PASSWORD, password="a new password")
     assert (is_signed_in(here), is_signed_in(elsewhere)) == (True, False)
     with_password(service, email, expect=422)
+
+
+def test_a_session_ends_12_hours_after_the_sign_in_however_fresh_its_cookie(service, customer):
+    visitor, app = signed_in(customer), Flask(__name__)
+    app.secret_key = service.settings.get("secret_key") or (service.folder / "data/secret.key").read_text().strip()
+    signer, (cookie,) = app.session_interface.get_signing_serializer(app), visitor.cookies
+    content = signer.loads(cookie.value)
+    for hours, expected in ((11, True), (13, False)):
+        cookie.value = signer.dumps(content | {"signed_in_at": content["signed_in_at"] - hours * 3600})
+        assert is_signed_in(visitor) is expected
 
 
 def test_a_forgotten_password_is_reset_by_mail_once(service, email, smtp):

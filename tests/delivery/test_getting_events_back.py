@@ -107,5 +107,12 @@ def test_the_purge_takes_what_is_30_days_old_but_leaves_dead_letters_resendable(
     assert [event["id"] for event in customer.api.get("/events").json()["events"]] == [young["event_id"]]
     assert [one["id"] for one in endpoint.deliveries(unresolved="true")] == [dead["id"]]
     assert len(endpoint.delivery(dead["id"])["attempt_log"]) == 1
-    assert endpoint.post("recover") == {"count": 1}
+
+    def resend():
+        path = f"{endpoint.path}/deliveries/{dead['id']}/resend"
+        return endpoint.api.post(path, headers={"Idempotency-Key": "once"}, expect=202).json()
+
+    first = resend()
     assert hook.wait(4).event == dead["payload"]
+    wait_for(lambda: not service.sql("SELECT 1 FROM deliveries WHERE id = :id", id=dead["id"]))
+    assert resend() == first

@@ -142,15 +142,15 @@ def test_failed_pings_and_samples_count_for_nothing(customer, receiver):
 
 def test_many_failures_at_once_disable_once_with_one_mail_in_the_owners_language(service, hook, smtp):
     customer = service.customer(language="de")
-    endpoint = customer.endpoint(hook.url + "?token=abc", description="Büro\nBcc: x@example.ch")
+    endpoint = customer.endpoint(hook.url + "?token=abc", description="Büro\n=?utf-8?q?=0D=0ABcc:_x?=")
     customer.publish(40)
     endpoint.settled(40)
-    hook.reply = 404
+    hook.reply = answer(301, b"", [f"Location: {hook.url}/?token=abc"])
     customer.publish(1500)
     wait_for(lambda: not endpoint.deliveries(status="pending"), every=0.2)
     wait_for(lambda: smtp.to(customer.email) and not service.sql("SELECT 1 FROM mails"))
     (mail,) = smtp.to(customer.email)
-    assert mail["Subject"] == "Webhook-Endpoint deaktiviert: Büro Bcc: x@example.ch"
+    assert mail["Subject"] == "Webhook-Endpoint deaktiviert: Büro = ?utf-8?q?=0D=0ABcc:_x?="
     assert "token=abc" not in mail.get_content()
     assert endpoint.post("recover", dry_run=True) == {"count": 1500}
 

@@ -112,7 +112,7 @@ class Deliveries(RuleBasedStateMachine):
     @precondition(lambda self: self.actor.account.plan == "paid")
     @rule()
     def catch_up(self):
-        dead_letters.enable_and_recover(self.actor, self.endpoint)
+        dead_letters.enable_and_recover(self.endpoint)
 
     def deliveries(self):
         return rows(select(Delivery).where(Delivery.endpoint_pk == self.endpoint.pk))
@@ -178,6 +178,16 @@ def test_endpoints_that_time_out_get_only_their_part_of_the_window(time):
     publish(healthy, 5)
     leases = cycle.turn([], Room(total=50, extra=50, timing_out=2))
     assert sorted(lease.lane.endpoint_pk == endpoint.pk for lease in leases) == [False, False, True, True]
+
+
+def test_new_connections_are_rationed_and_an_idle_one_passes_the_line(time):
+    for _ in range(4):
+        publish(new_endpoint()[0], 5)
+    actor, last = new_endpoint()
+    endpoints.change(last, endpoints.Draft(urls.parse("https://warm.test"), None, None, None, None))
+    publish(actor, 5)
+    leases = cycle.turn([], Room(50, 50, 50, new_connections=3, idle_connections=lambda url: int("warm" in url)))
+    assert [lease.lane.endpoint_pk == last.pk for lease in leases] == [False, False, False, True]
 
 
 def test_a_purge_goes_in_small_batches_with_publishing_in_between(time):

@@ -17,6 +17,8 @@ from app.core.settings import load_settings
         ("SECRET_KEY", "hunter2"),
         ("ENCRYPTION_KEYS", "hunter2"),
         ("SMTP_URL", "user:hunter2@mail.example.ch"),
+        ("SMTP_URL", "smtp://user:hunter2%C3%BC@mail.example.ch"),
+        ("REDIS_URL", "redis://cache/0?colour=red"),
         ("MAIL_FROM", "ratum"),
         ("ALLOWED_DESTINATIONS", "10.1.0.0/16,intranet"),
         ("EXTRA_CA_FILE", "missing.pem"),

@@ -1,7 +1,8 @@
 import pytest
 
 from app.core.settings import load_settings
-from app.outbound.sender import Credentials, Sender
+from app.outbound.masking import Credentials
+from app.outbound.sender import Sender
 
 
 @pytest.fixture

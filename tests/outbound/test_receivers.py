@@ -15,6 +15,7 @@ import trustme
 
 from app.outbound import adapter
 from app.outbound.explanations import explain
+from app.outbound.masking import Credentials
 from app.outbound.outcome import Code, OwnFault
 from tests.support.receivers import HOST, Gate, Receiver, answer, tls_for
 
@@ -63,6 +64,7 @@ def test_the_deadlines_go_by_the_clock(send, receiver, dns):
         b"HTTP/1.1 200 OK\r\nContent-Length: \xb2\r\nConnection: close\r\n\r\n",
         b"HTTP/1.0 200\nContent-Type: multipart/mixed\nContent-Length: 0\n\n",
         answer(200, gzip.compress(b"\0" * 50_000_000), ["Content-Encoding: gzip"]),
+        answer(200, headers=["X-Spaces: a" + " " * 120_000 + "b"]),
         answer(200, headers=[f"X-{number}: {'x' * 200}" for number in range(300)]),
     ],
     ids=lambda reply: "stream" if callable(reply) else repr(reply[9:60]),
@@ -130,12 +132,12 @@ def test_cookies_proxies_and_netrc_are_ignored(send, hook, monkeypatch, tmp_path
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a second loopback address")
 @pytest.mark.parametrize("swallows_packets", [False, True])
-def test_when_the_first_address_is_dead_the_second_is_used(send, receiver, dns, swallows_packets):
+def test_when_the_first_address_is_dead_the_second_is_used(send, authority, dns, swallows_packets):
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         port = dead.getsockname()[1]
         dns.records["two.hooks.test"] = ["127.0.0.1", "127.0.0.2"]
-        alive = Receiver(receiver.tls, ("127.0.0.2", port))
+        alive = Receiver(tls_for(authority.issue_cert("two.hooks.test")), ("127.0.0.2", port))
         if swallows_packets:
             # With its queue full, a listener drops further connection requests without a word.
             dead.listen(0)
@@ -144,6 +146,25 @@ def test_when_the_first_address_is_dead_the_second_is_used(send, receiver, dns, 
     alive.stop()
     if swallows_packets:
         filler.close()
+
+
+def test_a_dead_second_address_does_not_hide_a_bad_certificate(send, receiver, dns):
+    dns.records["wrong-name.test"] = ["127.0.0.1", "127.0.0.2"]
+    assert send(receiver.hook(host="wrong-name.test").url).code == Code.TLS_WRONG_NAME
+
+
+def test_a_slow_handshake_has_time_enough_also_with_several_addresses(send, authority, dns):
+    dns.records["slow.hooks.test"] = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
+    receiver = Receiver(tls_for(authority.issue_cert("slow.hooks.test")))
+    receiver.tls.sni_callback = lambda *_hello: time.sleep(2)
+    assert send(receiver.hook(host="slow.hooks.test").url).status == 200
+    receiver.stop()
+
+
+@pytest.mark.parametrize("echo", [b"ab/cd+ef==", b"ab\\/cd+ef==", b"ab%2Fcd%2Bef%3D%3D"])
+def test_an_echoed_header_value_is_hidden_in_its_usual_spellings_and_across_the_cut(echo):
+    credentials = Credentials([], {"Authorization": "Bearer ab/cd+ef=="})
+    assert credentials.as_log_text(b"<" + echo + b"><" + echo + b">", len(echo) + 6) == "<[hidden]><[hidden]"
 
 
 def _self_signed(folder):
