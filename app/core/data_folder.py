@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,6 +21,8 @@ ENCRYPTION_KEYS_FILE = "encryption.keys"
 def ensure(settings: Settings) -> Path:
     try:
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if settings.data_dir.stat().st_mode & stat.S_ISVTX:
+            raise SetupError(f"RATUM_DATA_DIR: {settings.data_dir} is a shared folder. Name one inside it.")
         settings.data_dir.chmod(0o700)
     except OSError as error:
         raise SetupError(f"RATUM_DATA_DIR: cannot use {settings.data_dir}: {error.strerror}") from None

@@ -14,6 +14,7 @@ def turn(results: Sequence[Result], room: leasing.Room) -> list[leasing.Lease]:
     with write():
         finished = {result.lease.lane.endpoint_pk for result in results}
         lanes.lock(finished)
+        lanes.act_on_notes()
         held, tally = lanes.load(finished), Tally()
         recording.record(results, held, current_settings().retry_delays, tally)
         now = clock.now_micros()

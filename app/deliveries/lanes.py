@@ -91,6 +91,17 @@ _WAKE = bulk.Statement(
     """UPDATE lanes SET ready_at = r.now {FROM r}
        WHERE lanes.endpoint_pk = r.endpoint_pk AND in_flight < slots AND (ready_at IS NULL OR ready_at > r.now)""",
 )
+_LOCK_IF_FREE = bulk.select_each(
+    EndpointKey, "SELECT endpoint_pk FROM lanes WHERE endpoint_pk = r.endpoint_pk FOR UPDATE SKIP LOCKED"
+)
+_LEAVE_NOTE = bulk.insert_each(EndpointKey, "wake_ups")
+_TAKE_NOTES = text(
+    """DELETE FROM wake_ups WHERE endpoint_pk IN (
+           SELECT endpoint_pk FROM lanes WHERE endpoint_pk = ANY (ARRAY(SELECT endpoint_pk FROM wake_ups))
+           FOR UPDATE SKIP LOCKED
+       ) RETURNING endpoint_pk"""
+)
+_ANY_READY = text("SELECT (SELECT min(ready_at) FROM lanes) <= :now OR (SELECT max(pk) FROM wake_ups) IS NOT NULL")
 
 
 def lock(endpoint_pks: Iterable[int]) -> None:
@@ -117,12 +128,25 @@ def lock_ready(now: int, limit: int, *, may_time_out: bool, may_be_busy: bool) -
 
 
 def any_ready() -> bool:
-    query = text("SELECT 1 FROM lanes WHERE ready_at <= :now ORDER BY ready_at LIMIT 1")
-    return db.session.connection().scalar(query, {"now": clock.now_micros()}) is not None
+    return bool(db.session.connection().scalar(_ANY_READY, {"now": clock.now_micros()}))
 
 
-def wake(endpoint_pks: Iterable[int]) -> None:
-    """The caller holds these lanes, and has given them something to send. A full one wakes with its next result."""
+def wake(endpoint_pks: set[int]) -> None:
+    """These lanes were given something to send. A full one wakes with its next result.
+
+    Workers hold a busy lane nearly all the time. Publishing must not wait for it, and leaves a note.
+    """
+    free = {row[0] for row in _LOCK_IF_FREE.run(map(EndpointKey, endpoint_pks))} if on_postgresql() else endpoint_pks
+    _LEAVE_NOTE.run(map(EndpointKey, endpoint_pks - free))
+    _wake_held(free)
+
+
+def act_on_notes() -> None:
+    if on_postgresql():
+        _wake_held(set(db.session.connection().scalars(_TAKE_NOTES)))
+
+
+def _wake_held(endpoint_pks: set[int]) -> None:
     now = clock.now_micros()
     _WAKE.run(_Wake(endpoint_pk, now) for endpoint_pk in endpoint_pks)
 

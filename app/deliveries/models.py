@@ -139,6 +139,15 @@ class Waiting(Model):
     lease: Mapped[int | None]
 
 
+class WakeUp(Model):
+    """A note for the workers that a lane has new deliveries, left when someone else held its lock."""
+
+    __tablename__ = "wake_ups"
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    endpoint_pk: Mapped[int] = mapped_column(ForeignKey("endpoints.pk", ondelete="CASCADE"), index=True)
+
+
 class Recovery(Model):
     """A catch-up: the dead letters up to `newest_pk` are being resent, a batch at a time."""
 

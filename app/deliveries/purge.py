@@ -1,8 +1,9 @@
 """The 30-day purge, in batches small enough that publishing does not notice."""
 
 from datetime import timedelta
+from typing import Any
 
-from sqlalchemy import ColumnElement, delete, exists, or_, select, tuple_
+from sqlalchemy import ColumnElement, delete, select, tuple_
 
 from app.accounts.idempotency import StoredAnswer
 from app.accounts.models import SignInLink
@@ -33,36 +34,38 @@ def remove_deliveries(condition: ColumnElement[bool]) -> bool:
     return bool(pks)
 
 
-def _expired_deliveries() -> ColumnElement[bool]:
-    """Dead letters stay, and so does whatever is still waiting to be sent."""
-    return ~Delivery.dead_letter & Delivery.next_attempt_at.is_(None) & (Delivery.created_at < clock.retention_start())
-
-
-def _other_expired_rows() -> dict[type[Model], ColumnElement[bool]]:
+def _expiries() -> dict[type[Model], tuple[Any, ColumnElement[bool]]]:
+    """For each table, its indexed time and which rows have expired."""
     now, cutoff = clock.now(), clock.retention_start()
+    # Dead letters stay, and so does whatever is still waiting to be sent.
+    finished = ~Delivery.dead_letter & Delivery.next_attempt_at.is_(None)
     return {
-        Event: Event.received_at < cutoff,
-        HourlyCount: HourlyCount.hour < cutoff - timedelta(days=1),
-        Recovery: Recovery.all_queued & (Recovery.created_at < cutoff),
-        SignInLink: SignInLink.expires_at < now,
-        StoredAnswer: StoredAnswer.expires_at < now,
-        Reveal: Reveal.expires_at < now,
+        Delivery: (Delivery.created_at, finished & (Delivery.created_at < cutoff)),
+        Event: (Event.received_at, Event.received_at < cutoff),
+        HourlyCount: (HourlyCount.hour, HourlyCount.hour < cutoff - timedelta(days=1)),
+        Recovery: (Recovery.created_at, Recovery.all_queued & (Recovery.created_at < cutoff)),
+        SignInLink: (SignInLink.expires_at, SignInLink.expires_at < now),
+        StoredAnswer: (StoredAnswer.expires_at, StoredAnswer.expires_at < now),
+        Reveal: (Reveal.expires_at, Reveal.expires_at < now),
     }
 
 
 def is_due() -> bool:
-    conditions = (
-        _expired_deliveries(),
-        Endpoint.overlap_until < clock.now(),
-        *_other_expired_rows().values(),
+    """Asks for the oldest row of each table. Asked whether any exists, PostgreSQL may read them all."""
+    old_secrets = (Endpoint.overlap_until, Endpoint.overlap_until < clock.now())
+    oldest = (
+        select(time).where(expired).order_by(time).limit(1).scalar_subquery()
+        for time, expired in (old_secrets, *_expiries().values())
     )
-    return bool(db.session.scalar(select(or_(*(exists().where(condition) for condition in conditions)))))
+    return any(db.session.execute(select(*oldest)).one())
 
 
 def purge_next_batch() -> bool:
     with write():
-        removed = [remove(table, condition) for table, condition in _other_expired_rows().items()]
-        removed.append(remove_deliveries(_expired_deliveries()))
+        removed = [
+            remove_deliveries(expired) if table is Delivery else remove(table, expired)
+            for table, (_time, expired) in _expiries().items()
+        ]
         overlap_ended = select(Endpoint).where(Endpoint.overlap_until < clock.now()).limit(BATCH)
         for endpoint in db.session.scalars(overlap_ended.with_for_update(skip_locked=True, key_share=True)):
             endpoint.sealed_previous_secret = endpoint.overlap_until = None

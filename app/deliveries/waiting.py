@@ -82,13 +82,12 @@ def add(deliveries: Sequence[NewDelivery], stage: Stage = Stage.FRESH) -> None:
     _ENTER.run(
         _Entry(new.id, stage.value, AHEAD_OF_ALL if new.kind == Kind.TEST else new.created_at) for new in pending
     )
-    # Locked last, so that workers are kept from these lanes only for the length of the commit.
-    lanes.lock({delivery.endpoint_pk for delivery in deliveries})
+    # Lanes come last, so that workers are kept from them only for the length of the commit.
+    missed, tally = [delivery.endpoint_pk for delivery in deliveries if delivery.failed], Tally()
+    lanes.lock(set(missed))
     lanes.wake({delivery.endpoint_pk for delivery in pending})
-    tally = Tally()
-    for delivery in deliveries:
-        if delivery.failed:
-            tally.delivery(delivery.endpoint_pk, succeeded=False)
+    for endpoint_pk in missed:
+        tally.delivery(endpoint_pk, succeeded=False)
     tally.save()
     if pending:
         after_commit(queues.wake_delivery)

@@ -362,6 +362,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("pk", name="pk_recoveries"),
     )
     op.create_index("ix_recoveries_endpoint_pk", "recoveries", ["endpoint_pk"])
+    op.create_table(
+        "wake_ups",
+        sa.Column("pk", NUMBER, nullable=False),
+        sa.Column("endpoint_pk", NUMBER, nullable=False),
+        sa.ForeignKeyConstraint(["endpoint_pk"], ["endpoints.pk"], name="fk_wake_ups_endpoint_pk", ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("pk", name="pk_wake_ups"),
+    )
+    op.create_index("ix_wake_ups_endpoint_pk", "wake_ups", ["endpoint_pk"])
     if op.get_bind().dialect.name == "postgresql":
         _tune_postgresql()
 
@@ -369,7 +377,7 @@ def upgrade() -> None:
 def _tune_postgresql() -> None:
     """Room in each page lets an update stay in place. The small, busy tables need vacuuming by count."""
     op.execute("ALTER TABLE deliveries SET (fillfactor = 80)")
-    for table in ("lanes", "waiting", "hourly_counts", "attempt_totals"):
+    for table in ("lanes", "waiting", "wake_ups", "hourly_counts", "attempt_totals"):
         op.execute(
             f"ALTER TABLE {table} SET (fillfactor = 70, autovacuum_vacuum_scale_factor = 0, "
             "autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false)"

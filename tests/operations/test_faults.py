@@ -148,3 +148,13 @@ def test_several_web_and_worker_processes_start_at_once_and_share_the_work(
     published += customer.publish(200)
     wait_for(lambda: not any(one.deliveries(status="pending") for one in endpoints), every=0.2)
     assert sorted(hook.event_ids) == sorted(published * 3)
+
+
+def test_publishing_does_not_wait_for_a_lane_that_is_held_and_its_wake_up_is_not_lost(own, postgresql, hook):
+    service, customer, endpoint = own(database_url=postgresql.new_database())
+    with service.engine.begin() as holder:
+        holder.exec_driver_sql("SELECT * FROM lanes FOR UPDATE")
+        published = customer.publish()
+        assert len(service.sql("SELECT * FROM wake_ups")) == 1
+    assert [endpoint.settled()["event_id"]] == published == hook.event_ids
+    assert service.sql("SELECT * FROM wake_ups") == []

@@ -1,5 +1,6 @@
 import pytest
 
+from app.core import data_folder
 from app.core.errors import SetupError
 from app.core.settings import load_settings
 
@@ -50,6 +51,12 @@ def test_a_dotenv_file_is_read_as_windows_saves_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = load_settings()
     assert (settings.base_url, settings.retry_delays, settings.smtp_url) == ("http://127.0.0.1:9000", [1, 2], None)
+
+
+def test_a_shared_folder_is_not_made_private(tmp_path):
+    tmp_path.chmod(0o1777)
+    with pytest.raises(SetupError, match="shared folder"):
+        data_folder.ensure(load_settings(data_dir=tmp_path))
 
 
 def test_postgresql_needs_both_keys():
