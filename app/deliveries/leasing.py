@@ -1,7 +1,6 @@
 """Choosing the next sends fairly, and leasing them."""
 
 import secrets
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,9 +27,9 @@ class Room:
     """Of those, for endpoints that have a send in flight already."""
     timing_out: int
     """Of those, for endpoints whose last attempt timed out."""
-    new_connections: int = sys.maxsize
+    new_connections: int = 0
     """Of those, for which no idle connection is waiting."""
-    idle_connections: Callable[[str], int] = lambda _url: 0
+    idle_connections: Callable[[str], int] = lambda _url: policy.MOST_SLOTS
 
 
 class Lease(NamedTuple):
@@ -112,7 +111,9 @@ def _share_out(candidates: list[LaneState], room: Room) -> dict[int, int]:
     shares, fair = {}, max(room.total // max(len(candidates), 1), 1)
     for lane in candidates:
         first, idle = int(lane.in_flight == 0), room.idle_connections(lane.url)
-        share = min(fair, lane.slots - lane.in_flight, room.total, room.extra + first, idle + room.new_connections)
+        # One new connection a turn, so that each endpoint in line gets its first before any gets a second.
+        connections = idle + min(room.new_connections, 1)
+        share = min(fair, lane.slots - lane.in_flight, room.total, room.extra + first, connections)
         if lane.timing_out:
             share = min(share, room.timing_out)
         if share > 0:

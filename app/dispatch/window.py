@@ -12,6 +12,7 @@ from app.deliveries import attempting, cycle, lanes
 from app.deliveries.leasing import Lease, Room
 from app.endpoints import credentials
 from app.endpoints import service as endpoints
+from app.outbound.outcome import CONNECT_SECONDS
 
 SIZE = 600
 # Beyond this, only an endpoint with nothing in flight gets a slot. Even if busy endpoints all start
@@ -19,9 +20,9 @@ SIZE = 600
 SHARED = 400
 FOR_ENDPOINTS_TIMING_OUT = 150
 # A handshake costs as much as ten requests. Hundreds at once would all miss their 5 s, through our
-# fault alone. One that is still not done after a moment is waiting for its host, and no longer counts.
-NEW_CONNECTIONS = 64
-_CONNECTING_SECONDS = 0.5
+# fault alone. One that is still not done after a moment is waiting for its host, and counts only
+# towards the second limit. Each pair is a number of connections and the seconds within which they began.
+OPENING_AT_ONCE = ((64, 0.5), (224, CONNECT_SECONDS))
 
 _MOST_PER_TURN = 200
 _POLL_SECONDS = 0.01
@@ -87,7 +88,7 @@ class Window:
             total=min(SIZE - self._in_flight, _MOST_PER_TURN),
             extra=max(SHARED - self._in_flight, 0),
             timing_out=FOR_ENDPOINTS_TIMING_OUT - self._timing_out,
-            new_connections=max(NEW_CONNECTIONS - self._sender.connecting(_CONNECTING_SECONDS), 0),
+            new_connections=max(min(most - self._sender.connecting(age) for most, age in OPENING_AT_ONCE), 0),
             idle_connections=self._sender.idle_connections,
         )
 
