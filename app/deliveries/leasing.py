@@ -111,9 +111,7 @@ def _share_out(candidates: list[LaneState], room: Room) -> dict[int, int]:
     shares, fair = {}, max(room.total // max(len(candidates), 1), 1)
     for lane in candidates:
         first, idle = int(lane.in_flight == 0), room.idle_connections(lane.url)
-        # One new connection a turn, so that each endpoint in line gets its first before any gets a second.
-        connections = idle + min(room.new_connections, 1)
-        share = min(fair, lane.slots - lane.in_flight, room.total, room.extra + first, connections)
+        share = min(fair, lane.slots - lane.in_flight, room.total, room.extra + first, idle + room.new_connections)
         if lane.timing_out:
             share = min(share, room.timing_out)
         if share > 0:
