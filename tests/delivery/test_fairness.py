@@ -4,20 +4,18 @@ from tests.support.basics import wait_for
 from tests.support.receivers import Gate
 
 
-def held_at_once(hook, already):
-    """How many requests a closed gate collects before no more come."""
-    count = 0
-    while count != len(hook.requests) - already or not count:
-        count = len(hook.requests) - already
-        time.sleep(0.7)
-    return count
+def assert_held_at_once(hook, already, slots):
+    """A closed gate collects this many requests, and then no more come."""
+    hook.wait(already + slots)
+    time.sleep(0.7)
+    assert len(hook.requests) == already + slots
 
 
 def test_an_endpoint_starts_with_two_slots_and_earns_32_across_workers(customer, endpoint, hook):
     for slots, already in ((2, 0), (32, 100)):
         hook.reply = gate = Gate()
         customer.publish(100)
-        assert held_at_once(hook, already) == slots
+        assert_held_at_once(hook, already, slots)
         gate.open()
         hook.wait(already + 100)
         wait_for(lambda: not endpoint.deliveries(status="pending"))
@@ -31,7 +29,7 @@ def test_a_429_drops_an_endpoint_to_one_slot(customer, endpoint, hook):
     endpoint.attempted()
     hook.reply = gate = Gate()
     customer.publish(10)
-    assert held_at_once(hook, 21) == 1
+    assert_held_at_once(hook, 21, slots=1)
     gate.open()
 
 

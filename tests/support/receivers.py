@@ -94,8 +94,9 @@ class Receiver:
         return self._hooks[name]
 
     def _accept(self):
-        with suppress(OSError):
-            while True:
+        while self._listener.fileno() >= 0:
+            # One test takes away this process's file descriptors for a moment.
+            with suppress(OSError):
                 threading.Thread(target=self._serve, args=(self._listener.accept()[0],), daemon=True).start()
 
     def _serve(self, connection):
