@@ -58,12 +58,15 @@ _NOT_ARRIVED = bulk.Query(
     EventAtEndpoint,
     Entry,
     " UNION ALL ".join(
-        f"""SELECT pk, endpoint_pk, created_at, decides FROM deliveries
-            WHERE {indexed} AND endpoint_pk = r.endpoint_pk AND decides AND delivered_at IS NULL"""
-        for indexed in (
-            "event_id = r.event_id AND dead_letter {AND 1} = 1 AND NOT requested",
-            "event_id = r.event_id AND requested {AND 1} = 1",
-            "copy_of = r.event_id",
+        f"""SELECT * FROM (
+                SELECT pk, endpoint_pk, created_at, decides FROM deliveries
+                WHERE {indexed} AND endpoint_pk + 0 = r.endpoint_pk AND decides AND delivered_at IS NULL
+                  AND {bulk.found_by(column, "r.event_id")}
+            ) AS tries"""
+        for column, indexed in (
+            ("event_id", "dead_letter {AND 1} = 1 AND NOT requested"),
+            ("event_id", "requested {AND 1} = 1"),
+            ("copy_of", "copy_of IS NOT NULL"),
         )
     ),
 )

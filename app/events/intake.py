@@ -90,8 +90,9 @@ _STORED = bulk.Query(_Id, _Stored, "SELECT id, account_pk, type, livemode, body 
 _MARKS = bulk.Query(
     _Once,
     _Mark,
-    """SELECT account_pk, type, value, livemode, event_id, subject FROM once_marks
-       WHERE account_pk = r.account_pk AND type = r.type AND value = r.value AND livemode = r.livemode""",
+    f"""SELECT account_pk, type, value, livemode, event_id, subject FROM once_marks
+        WHERE account_pk = r.account_pk AND type = r.type AND livemode = r.livemode
+          AND {bulk.found_by("value", "r.value")}""",
 )
 _INSERT_EVENTS = bulk.insert_each(EventRow, "events")
 _INSERT_MARKS = bulk.insert_each(_Mark, "once_marks")

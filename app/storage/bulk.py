@@ -80,6 +80,15 @@ class Query(Statement[Row], Generic[Row, Found]):
         return found
 
 
+def found_by(column: str, value: str) -> str:
+    """The end of a query: its last condition, which decides on the index.
+
+    PostgreSQL plans once, and while a table or a partial index is nearly empty, all ways through it cost the
+    same. Asking for the column's order makes the index that it leads the cheapest.
+    """
+    return f"{column} BETWEEN {value} AND {value} ORDER BY {column}"
+
+
 def insert_each(row_type: type[Row], table: str, on_conflict: str = "") -> Statement[Row]:
     names = list(get_type_hints(row_type))
     values = ", ".join(f"r.{name}" for name in names)

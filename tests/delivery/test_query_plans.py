@@ -1,17 +1,21 @@
-"""SQLite has no statistics here, so a plan that is right on an empty database is right on a full one."""
+"""SQLite has no statistics here, and PostgreSQL keeps a write's plan, so both must be right on an empty database."""
+
+import re
 
 import pytest
 from sqlalchemy import event
 
 from app.engine import fates
+from app.events import intake
 from app.history import dead_letters, log
-from app.storage.database import db, sqlite_driver
+from app.storage.database import db, sqlite_driver, write
 from tests.delivery.test_state_machine import new_endpoint, publish
 
 
 @pytest.fixture
-def new_database():
-    return lambda: None
+def new_database(request):
+    on_postgresql = "postgresql" in request.fixturenames
+    return request.getfixturevalue("postgresql").new_database if on_postgresql else lambda: None
 
 
 @pytest.mark.parametrize(
@@ -46,3 +50,21 @@ def test_publishing_looks_for_earlier_tries_by_the_events_id(app_context):
     fates.outlived([fates.EventAtEndpoint("evt_1", 1)])
     plan = " ".join(row[3] for row in driver.execute(f"EXPLAIN QUERY PLAN {asked[-1]}"))
     assert all(f"ix_deliveries_{index} (" in plan for index in ("dead_event", "requested_event", "copies")), plan
+
+
+@pytest.mark.parametrize(
+    ("query", "indexes"),
+    [
+        (fates._NOT_ARRIVED, ["ix_deliveries_dead_event", "ix_deliveries_requested_event", "ix_deliveries_copies"]),
+        (intake._MARKS, ["pk_once_marks"]),
+    ],
+)
+def test_postgresql_finds_an_events_rows_by_their_key_however_few_there_were(postgresql, app_context, query, indexes):
+    for preparation in ("SELECT 1", "VACUUM ANALYZE"):
+        db.session.connection().exec_driver_sql(preparation)
+        with write():
+            run = db.session.connection().exec_driver_sql
+            run(f"PREPARE asked AS {query._postgresql}")
+            plan = "\n".join(run("EXPLAIN EXECUTE asked('[]')").scalars())
+            run("DEALLOCATE asked")
+        assert re.findall(r"Index Scan using (\w+)", plan) == indexes, plan
