@@ -4,9 +4,10 @@ import itertools
 import json
 import statistics
 import time
+from contextlib import ExitStack
 
 from benchmarks import clients, references
-from benchmarks.rig import ROUNDS
+from benchmarks.rig import COMMAND, ROUNDS, Rig
 
 ENDPOINTS, HOSTS = 200, 2000
 
@@ -25,28 +26,30 @@ def _per_second(site, customers, seconds):
     return count / (site.nginx.arrivals()[-1][0] - started)
 
 
-def _singles(rig, **options):
-    """On connections that are kept, and each on a new one."""
-    rates = []
-    with rig.installation(**options) as site:
-        customers = {path: site.customers(ENDPOINTS, path) for path in ("ok", "close")}
-        with site.workers():
-            for path, warm_up, seconds in (("ok", 5, 4), ("close", 1, 1.5)):
-                _per_second(site, customers[path], warm_up)
-                rates.append(statistics.median(_per_second(site, customers[path], seconds) for _ in range(ROUNDS)))
-    return rates
+def _singles(rig):
+    """For each release, on connections that are kept, and each on a new one. They take turns, as the machine drifts."""
+    with ExitStack() as stack:
+        sites, rates = [stack.enter_context(rig.installation(COMMAND))], []
+        if rig.other_command:
+            sites.append(stack.enter_context(stack.enter_context(Rig(rig.database)).installation(rig.other_command)))
+        for site in sites:
+            stack.enter_context(site.workers())
+        for path, warm_up, seconds in (("ok", 5, 4), ("close", 1, 1.5)):
+            each = [(site, site.customers(ENDPOINTS, path)) for site in sites]
+            rounds = [[_per_second(*one, length) for one in each] for length in (warm_up, *[seconds] * ROUNDS)]
+            rates.append(list(map(statistics.median, zip(*rounds[1:], strict=True))))
+    return zip(*rates, strict=True)
 
 
 def singles(rig, report):
     with references.bare_flask() as port:
         body = itertools.repeat(b"{}")
         bare = statistics.median(clients.post_for(1, port, "none", body) for _ in range(ROUNDS))
-    warm, cold = _singles(rig)
+    (warm, cold), *others = _singles(rig)
     report.add("Single events from 32 clients, publish to arrival", warm, "/s")
     report.add(f"… against a bare Flask route on the same server ({bare:,}/s)", warm / bare, "×")
     report.add("Single events, each on a new connection", cold, "/s")
-    if rig.other_command:
-        other_warm, other_cold = _singles(rig, command=rig.other_command)
+    for other_warm, other_cold in others:
         on_sqlite = rig.database == "sqlite"
         target = 10 if on_sqlite else 16
         report.add(

@@ -29,7 +29,8 @@ def throughput(rig, report):
         site.publish(customers, 40_000)
         with site.workers():
             site.wait_for_arrivals(40_000)
-            slow_rate = site.nginx.steady_rate()
+            # The first half opens a connection for each send in flight.
+            slow_rate = site.nginx.steady_rate(after=20_000)
     report.add("Deliveries over 200 endpoints", rate, "/s")
     report.add("… against the limit", rate / known.limit, "×", ">=", 0.5)
     report.add("… against the baseline", rate / known.baseline, "×", ">=", 50)
