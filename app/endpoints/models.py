@@ -16,6 +16,8 @@ from app.storage.database import NEVER_REUSE_KEYS, Identifier, Model
 Mode = Literal["all", "live", "test"]
 
 FIRST_SLOTS = 2
+# An endpoint that answers sooner is a quick one. Before its first attempt, it is not.
+QUICK_MS = 250
 
 
 def overlaps(overlap_until: int | None, now: int) -> bool:
@@ -39,8 +41,8 @@ class Lane(Model):
     timing_out: Mapped[bool] = mapped_column(default=False)
     last_attempt_at: Mapped[datetime | None]
     last_error: Mapped[str | None]
-    # How long the last attempt took. Before the first, an endpoint does not count among the quickest.
-    answer_ms: Mapped[int] = mapped_column(default=250, server_default="0")
+    # How long the last attempt took.
+    answer_ms: Mapped[int] = mapped_column(default=QUICK_MS, server_default="0")
     # After a 429 or a fault of ours. Tests, and the retries of deliveries that got a 429, are not held.
     held_until: Mapped[datetime | None]
     first_refused_due: Mapped[datetime | None]

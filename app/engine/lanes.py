@@ -1,14 +1,15 @@
 """Lanes and the rows that wait in them: locked, changed in memory, and saved once per transaction."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 from app.core import clock
+from app.endpoints.models import QUICK_MS
 from app.engine import policy
 from app.engine.models import AHEAD_OF_ALL, Stage
-from app.engine.room import QUICK_MS, Room
+from app.engine.room import SLOW_MS, Room
 from app.storage import bulk
 from app.storage.database import db, on_postgresql
 
@@ -103,6 +104,13 @@ class _Vacancy(NamedTuple):
     takes_timing_out: bool
 
 
+class _InLine(NamedTuple):
+    endpoint_pk: int
+    timing_out: bool
+    answer_ms: int
+    first_expiry: int | None
+
+
 class _Earliest(NamedTuple):
     endpoint_pk: int
     refused: int | None
@@ -182,8 +190,8 @@ _WAKE_NOTED = bulk.Statement(
 _FITS = "in_flight = 0 AND answer_ms < r.first_ms OR answer_ms < r.further_ms AND first_expiry > r.leased_since"
 _LOCK_READY = bulk.Query(
     _Vacancy,
-    EndpointKey,
-    f"""SELECT endpoint_pk FROM lanes
+    _InLine,
+    f"""SELECT endpoint_pk, timing_out, answer_ms, first_expiry FROM lanes
         WHERE ready_at <= r.now AND (first_expiry <= r.now OR ({_FITS}) AND (r.takes_timing_out OR NOT timing_out))
         ORDER BY ready_at LIMIT r.most {{FOR UPDATE SKIP LOCKED}}""",
 )
@@ -218,7 +226,17 @@ def lock_ready(now: int, room: Room) -> list[int]:
     first_in_line = _LOCK_READY.find([vacancy])
     # A long line may be one of endpoints that will hang, which nobody knows yet. Those known to be quick go past it.
     quick = _LOCK_QUICK.find([vacancy]) if len(first_in_line) == most > _MOST_PAST_THE_LINE * 2 else []
-    return [lane.endpoint_pk for lane in dict.fromkeys([*quick, *first_in_line])]
+    return list(dict.fromkeys([*(lane.endpoint_pk for lane in quick), *_with_a_chance(first_in_line, room, now)]))
+
+
+def _with_a_chance(line: list[_InLine], room: Room, now: int) -> Iterator[int]:
+    """Loading a lane costs as much as a send, and the room takes only a few of the slow ones."""
+    timing_out, slow = room.timing_out, room.slow
+    for lane in line:
+        timing_out, slow = timing_out - lane.timing_out, slow - (lane.answer_ms >= SLOW_MS and not lane.timing_out)
+        is_left_out = timing_out < 0 if lane.timing_out else slow < 0 and lane.answer_ms >= SLOW_MS
+        if not is_left_out or (lane.first_expiry or math.inf) <= now:
+            yield lane.endpoint_pk
 
 
 def seconds_until_ready() -> float:

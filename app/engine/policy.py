@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from app import profile
 from app.core import clock
+from app.endpoints.models import QUICK_MS
 from app.engine.models import Kind, Status
 from app.outbound.outcome import TIMEOUTS, Code, Outcome
 from app.profile.rules import Delivery
@@ -68,6 +69,11 @@ def slots_after(slots: int, code: Code | None) -> int:
     if code is None:
         return min(slots + 1, MOST_SLOTS)
     return 1 if code in TIMEOUTS or code == Code.RATE_LIMITED else slots
+
+
+def answer_ms_after(answer_ms: int, duration_ms: int) -> int:
+    """One late answer of a quick endpoint may be down to our own load, and must not send it to the end of the line."""
+    return (3 * answer_ms + duration_ms) // 4 if answer_ms < QUICK_MS <= duration_ms < 4 * QUICK_MS else duration_ms
 
 
 def _asked_to_wait(retry_after: str | None, now: int) -> int | None:

@@ -97,7 +97,7 @@ class _Batch:
     def add(self, result: Result, lane: LaneState) -> None:
         lease, outcome, duration_ms = result.lease, result.outcome, result.duration_ms
         lane.in_flight -= 1
-        lane.answer_ms, lane.own_fault = duration_ms, result.own_fault
+        lane.answer_ms, lane.own_fault = policy.answer_ms_after(lane.answer_ms, duration_ms), result.own_fault
         if outcome is None:
             self._add_own_fault(result, lane)
             return

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from app.endpoints.models import QUICK_MS
 from app.engine import policy
 
+SLOW_MS = 2000
 # The slower an endpoint, the sooner the window is full for it, so that faster ones always find room.
 # Each pair is a time per answer in milliseconds, and the sends in flight from which it gets no further slot.
-_CEILINGS = ((250, 800), (500, 720), (1000, 640), (2000, 560), (4000, 480), (10**9, 400))
+_CEILINGS = ((QUICK_MS, 800), (500, 720), (1000, 640), (SLOW_MS, 560), (4000, 480), (10**9, 400))
 # An endpoint with nothing in flight may go beyond its ceiling by this much.
 _FOR_A_FIRST_SLOT = 200
 
@@ -15,7 +17,6 @@ _FOR_A_FIRST_SLOT = 200
 _CONNECTIONS_FOR_THE_QUICK = 16
 _FEW_CONNECTIONS = 10
 
-QUICK_MS = _CEILINGS[0][0]
 WINDOW = _CEILINGS[0][1] + _FOR_A_FIRST_SLOT
 
 
@@ -32,6 +33,8 @@ class Room:
     """Of those, for which no idle connection is waiting. Below zero if too many are being opened."""
     idle_connections: Callable[[str], int] = lambda _url: policy.MOST_SLOTS
     in_flight: int = 0
+    slow: int = WINDOW
+    """Of the total, for endpoints that take `SLOW_MS` or more."""
 
     @property
     def is_short_of_connections(self) -> bool:
@@ -40,7 +43,8 @@ class Room:
     def slowest_ms(self, *, first: bool) -> int:
         """An endpoint gets a first or a further slot only if it answers in less than this."""
         taken = self.in_flight - (_FOR_A_FIRST_SLOT if first else 0)
-        return max((ms for ms, ceiling in _CEILINGS if taken < ceiling and (first or self.extra > 0)), default=0)
+        ms = max((ms for ms, ceiling in _CEILINGS if taken < ceiling and (first or self.extra > 0)), default=0)
+        return ms if self.slow > 0 else min(ms, SLOW_MS)
 
     def take(self, wanted: int, url: str, answer_ms: int, *, first: bool, timing_out: bool, has: int = 0) -> int:
         """`has` is what the endpoint got earlier in this turn."""
@@ -52,8 +56,11 @@ class Room:
         if first and not idle and answer_ms < QUICK_MS and self.new_connections > -_CONNECTIONS_FOR_THE_QUICK:
             new = max(new, 1)
         share = min(wanted, free, self.total, idle + new, self.timing_out if timing_out else wanted)
+        if answer_ms >= SLOW_MS:
+            share = min(share, self.slow)
         if share <= 0:
             return 0
+        self.slow -= share if answer_ms >= SLOW_MS else 0
         self.total -= share
         self.in_flight += share
         self.extra -= share - first

@@ -2,6 +2,7 @@
 
 import math
 import time
+from bisect import bisect
 from collections import deque
 
 import gevent
@@ -12,10 +13,11 @@ from gevent.pool import Group
 from app import endpoints, profile
 from app.core import clock
 from app.endpoints import credentials
+from app.endpoints.models import QUICK_MS
 from app.engine import lanes
 from app.engine.attempt import Result, attempt
 from app.engine.lease import Lease
-from app.engine.room import WINDOW, Room
+from app.engine.room import SLOW_MS, WINDOW, Room
 from app.engine.turn import turn
 from app.outbound.outcome import CONNECT_SECONDS
 from app.storage.bell import Bell
@@ -25,8 +27,9 @@ from app.storage.database import DATABASE_ERRORS, db
 # slot. Older ones are waiting for their receivers and cost no processor time; `Room` bounds those.
 YOUNG_AT_ONCE, _YOUNG_SECONDS = 400, 0.25
 FOR_ENDPOINTS_TIMING_OUT = 150
-# Of those, begun in the last quarter second. Sends that time out together would otherwise start anew together.
-_YOUNG_FOR_ENDPOINTS_TIMING_OUT = 5
+# Sends that end together would start anew together, and that burst would hold up the quick endpoints.
+# So only this many may begin within a moment, for endpoints that time out and for slow ones.
+_TIMING_OUT_PER_MOMENT, _SLOW_PER_MOMENT, _MOMENT_SECONDS = 1, 16, 0.04
 # A handshake costs as much as ten requests. Hundreds at once would all miss their 5 s, through our
 # fault alone. One that is still not done after a moment is waiting for its host, and counts only
 # towards the second limit. Each pair is a number of connections and the seconds within which they began.
@@ -40,8 +43,9 @@ _LINGER_SECONDS = 300
 # Longer than the worker's tick, which would make a paced endpoint wait longer than its gap.
 _STAY_FOR_SECONDS = 0.3
 _GATHER_SECONDS = 0.002
-# While a crowd waits for connections, a turn could start only one send for each that has finished.
-_CROWD_GATHER_SECONDS, _CROWD = 0.01, 32
+# While a crowd waits for connections, a turn could start only one send for each that has finished. Only the bell
+# and the results of quick sends bring one about sooner.
+_CROWD_POLL_SECONDS = 0.15
 # A turn costs as much as some twenty sends. While events come in a stream, turns are spaced out, the further
 # the faster they come. Once deliveries have waited, a pause would only hold them up.
 _LONGEST_PAUSE_SECONDS, _RATE_FOR_THE_LONGEST_PAUSE = 0.06, 1000
@@ -65,13 +69,25 @@ class _Pace:
         return _LONGEST_PAUSE_SECONDS * min(self._per_second / _RATE_FOR_THE_LONGEST_PAUSE, 1)
 
 
+class _Allowance:
+    def __init__(self, per_moment: int) -> None:
+        self._began = deque([-math.inf] * per_moment, per_moment)
+
+    def left(self) -> int:
+        return bisect(self._began, time.monotonic() - _MOMENT_SECONDS)
+
+    def spend(self) -> None:
+        self._began.append(time.monotonic())
+
+
 class Window:
     def __init__(self, stopping: Event, bell: Bell) -> None:
         self._stopping, self._bell, self._wake = stopping, bell, bell.rung
         self._sender, self._keyring = endpoints.sender(), credentials.keyring()
         self._sends, self._pace = Group(), _Pace()
         self._began: dict[object, float] = {}
-        self._timing_out, self._timing_out_began = 0, deque[float](maxlen=_YOUNG_FOR_ENDPOINTS_TIMING_OUT)
+        self._timing_out = 0
+        self._for_timing_out, self._for_slow = _Allowance(_TIMING_OUT_PER_MOMENT), _Allowance(_SLOW_PER_MOMENT)
         self._finished: list[Result] = []
         self._last_work_at = time.monotonic()
 
@@ -108,13 +124,18 @@ class Window:
         for lease in leases:
             self._timing_out += lease.lane.timing_out
             if lease.lane.timing_out:
-                self._timing_out_began.append(time.monotonic())
+                self._for_timing_out.spend()
+            if lease.lane.answer_ms >= SLOW_MS:
+                self._for_slow.spend()
             self._began[self._sends.spawn(self._send, lease)] = time.monotonic()
         if results or leases:
             self._last_work_at = time.monotonic()
         if not (self._began or self._finished or self._has_reason_to_stay(due_in)):
             return False
-        self._wait(due_in, self._pace.pause_after(leases), worked=bool(results or leases or was_woken))
+        if self._sender.has_crowd and not was_woken:
+            self._wake.wait(_CROWD_POLL_SECONDS)
+        else:
+            self._wait(due_in, self._pace.pause_after(leases), worked=bool(results or leases or was_woken))
         return True
 
     def _has_reason_to_stay(self, due_in: float) -> bool:
@@ -131,9 +152,7 @@ class Window:
             seconds = _SHUT_OUT_POLL_SECONDS if due_in <= 0 else min(due_in, _IDLE_POLL_SECONDS)
         # Results that arrive together share a transaction.
         if self._wake.wait(seconds) and self._finished and self._began and pause <= _GATHER_SECONDS:
-            gevent.sleep(
-                _CROWD_GATHER_SECONDS if self._sender.connecting(CONNECT_SECONDS) > _CROWD else _GATHER_SECONDS
-            )
+            gevent.sleep(_GATHER_SECONDS)
 
     def _room(self) -> Room:
         if self._stopping.is_set():
@@ -144,10 +163,8 @@ class Window:
             total=min(WINDOW - len(self._began), _MOST_PER_TURN),
             extra=max(YOUNG_AT_ONCE - sum(began > young_since for began in self._began.values()), 0),
             in_flight=len(self._began),
-            timing_out=min(
-                FOR_ENDPOINTS_TIMING_OUT - self._timing_out,
-                _YOUNG_FOR_ENDPOINTS_TIMING_OUT - sum(began > young_since for began in self._timing_out_began),
-            ),
+            timing_out=min(FOR_ENDPOINTS_TIMING_OUT - self._timing_out, self._for_timing_out.left()),
+            slow=self._for_slow.left(),
             new_connections=openings,
             idle_connections=self._sender.idle_connections,
         )
@@ -157,4 +174,5 @@ class Window:
         del self._began[gevent.getcurrent()]
         self._timing_out -= lease.lane.timing_out
         self._finished.append(result)
-        self._wake.set()
+        if min(result.duration_ms, lease.lane.answer_ms) < QUICK_MS or not self._sender.has_crowd:
+            self._wake.set()

@@ -25,6 +25,8 @@ from app.workers import jobs
 
 _TICK_SECONDS = 0.25
 _TICKS_PER_HEARTBEAT = 4
+# Looking for chores takes a dozen queries. While there are none, it is done once for each heartbeat.
+_TICKS_PER_IDLE_LOOK = {queues.DELIVERY: 1, queues.HOUSEKEEPING: _TICKS_PER_HEARTBEAT}
 _RECONNECT_SECONDS = 0.5
 _FINISH_MAIL_SECONDS = 25
 # RQ waits this long, less 15 s, for a job before it renews its heartbeat.
@@ -114,12 +116,14 @@ class Process:
 
     def _tick_forever(self) -> None:
         """Makes up for lost wake-ups, starts retries when they are due, and reclaims expired leases."""
+        due: list[str] = []
         for count in itertools.count():
             with self._app.app_context():
                 if count % _TICKS_PER_HEARTBEAT == 0:
                     self._heartbeat()
                 with suppress(*DATABASE_ERRORS):
-                    if not self._running() and (due := _DUE_JOBS[self._queue_name]()):
+                    looks = not self._running() and (due or count % _TICKS_PER_IDLE_LOOK[self._queue_name] == 0)
+                    if looks and (due := _DUE_JOBS[self._queue_name]()):
                         queues.enqueue_if_empty(self._queue_name, *due)
             gevent.sleep(_TICK_SECONDS)
 

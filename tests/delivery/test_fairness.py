@@ -6,12 +6,12 @@ import pytest
 from app import accounts, endpoints
 from app.accounts.models import Actor
 from app.core import clock
-from app.engine import window
+from app.engine import policy, window
 from app.engine.room import Room
 from app.engine.turn import turn
 from app.outbound import urls
 from app.storage.database import write
-from tests.delivery.test_state_machine import publish
+from tests.delivery.test_state_machine import new_endpoint, publish
 from tests.support.basics import new_id, pause, wait_for
 from tests.support.receivers import Gate
 
@@ -112,3 +112,18 @@ def test_turns_are_spaced_out_in_a_stream_of_events_but_not_when_idle_or_behind(
     assert window._Pace().pause_after(leases(1)) < 0.001
     assert window._Pace().pause_after(leases(250)) == pytest.approx(0.06)
     assert window._Pace().pause_after(leases(250) + leases(1, waited=clock.SECOND)) == 0
+
+
+def test_slow_endpoints_start_a_few_sends_at_a_time_and_the_quick_pass_them(app_context):
+    with write():
+        owners = [new_endpoint() for _ in range(10)]
+        for number, (actor, endpoint) in enumerate(owners):
+            endpoint.lane.answer_ms = 5 if number == 9 else 8000
+            publish(actor, 2)
+    assert Counter(lease.lane.answer_ms for lease in turn([], Room(200, 200, 5, slow=3))) == {8000: 3, 5: 2}
+    assert turn([], Room(200, 200, 5, slow=0)) == []
+
+
+@pytest.mark.parametrize(("before", "took", "after"), [(8, 400, 106), (8, 1000, 1000), (250, 400, 400), (900, 8, 8)])
+def test_one_late_answer_leaves_an_endpoint_quick(before, took, after):
+    assert policy.answer_ms_after(before, took) == after
