@@ -17,8 +17,6 @@ T = TypeVar("T")
 
 _LOCK_WAIT_SECONDS = 15
 _WAL_BYTES = 32 * 1024 * 1024
-# macOS has only the second.
-_sync = getattr(os, "fdatasync", os.fsync)
 
 # Without a line, a greenlet that writes again and again would starve the others of its process.
 _writers_in_line: defaultdict[str, Semaphore] = defaultdict(Semaphore)
@@ -40,7 +38,7 @@ class Connection(sqlite3.Connection):
         self._file, self._wal = database, Path(f"{database}-wal")
         self._execute_when_free("PRAGMA journal_mode = WAL")
         self.executescript(
-            "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
+            "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
             "PRAGMA secure_delete = ON; PRAGMA cache_size = -16000;"
             f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_WAL_BYTES};"
         )
@@ -50,21 +48,17 @@ class Connection(sqlite3.Connection):
         self._execute_when_free("BEGIN IMMEDIATE")
 
     def commit(self) -> None:
-        """On disk when it returns, as under `synchronous = FULL`. But the next writer does not wait for the disk."""
-        had_transaction = self.in_transaction
-        super().commit()
+        if self.in_transaction:
+            _on_a_thread(self._commit_and_unlock)
+            if self._wal.stat().st_size > _WAL_BYTES:
+                gevent.spawn(_checkpoint, self._file)
         self._end_turn()
-        if had_transaction and _on_a_thread(self._sync_log) > _WAL_BYTES:
-            gevent.spawn(_checkpoint, self._file)
 
-    def _sync_log(self) -> int:
-        """Returns its size. SQLite holds no lock on this file, so closing it here drops none."""
-        try:
-            with self._wal.open("rb", buffering=0) as log:
-                _sync(log)
-                return os.fstat(log.fileno()).st_size
-        except OSError as error:
-            raise _error(sqlite3.SQLITE_IOERR_FSYNC, f"disk I/O error: {error.strerror}") from None
+    def _commit_and_unlock(self) -> None:
+        """Other processes need not wait until this one's busy loop gets back to the writer."""
+        super().commit()
+        if self._lock_file:
+            fcntl.flock(self._lock_file, fcntl.LOCK_UN)
 
     def rollback(self) -> None:
         try:

@@ -1,16 +1,13 @@
 """Checkpoints, a full disk and a backup that is cut short."""
 
-import errno
 import signal
 import sqlite3
 from contextlib import closing, suppress
-from pathlib import Path
 
 import gevent
 import pytest
 
 from app.storage import sqlite
-from app.storage.database import is_outage
 from tests.support.basics import wait_for
 
 
@@ -68,24 +65,3 @@ def test_a_backup_that_is_stopped_leaves_nothing(make_local, tmp_path, how):
     backup.send_signal(how)
     assert backup.wait(60) != 0
     assert list(target.iterdir()) == []
-
-
-def test_a_commit_returns_only_once_its_log_is_synced_and_a_failed_sync_is_an_outage(tmp_path, monkeypatch):
-    file, synced = str(tmp_path / "a.sqlite3"), []
-
-    def sync(log):
-        synced.append(Path(log.name).read_bytes())
-        if b"second row" in synced[-1]:
-            raise OSError(errno.EIO, "Input/output error")
-
-    monkeypatch.setattr(sqlite, "_sync", sync)
-    with closing(sqlite.Connection(file)) as connection:
-        connection.begin_write()
-        connection.execute("CREATE TABLE rows AS SELECT 'first' || ' row'")
-        connection.commit()
-        assert b"first row" in synced[0]
-        connection.begin_write()
-        connection.execute("INSERT INTO rows VALUES ('second row')")
-        with pytest.raises(sqlite3.OperationalError, match="Input/output") as failure:
-            connection.commit()
-    assert is_outage(failure.value)
