@@ -57,7 +57,8 @@ class _Worker(GeventWorker):
         while True:
             with suppress(TimeoutError):
                 received = sock.recv(_MOST_EXPRESS_BYTES, socket.MSG_PEEK)
-                if not (answered := express.answer(received)):
+                # While we stop, the usual way tells the client that the connection ends.
+                if not (self.alive and (answered := express.answer(received))):
                     sock.settimeout(None)
                     return bool(received)
                 deadline = 0

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import gevent
@@ -10,18 +11,26 @@ from gevent.event import AsyncResult, Event
 
 from app.engine.publish import Publication, publish_together
 from app.events.intake import Receipt
-from app.storage.database import is_outage
+from app.storage.database import is_about_a_lock, is_outage, limit_lock_waits
 
 _MOST_EVENTS = 1000
 _SECONDS_TO_COME_BACK, _LONGEST_WAIT_SECONDS = 0.0005, 0.005
 # A transaction that takes this long is waiting for some account's lock. Later requests go past it.
 _STUCK_SECONDS, _MOST_AT_ONCE = 0.25, 8
+# One for several accounts then gives up, so that the others do not wait with that one.
+_SHARED_LOCK_WAIT_MS = 500
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Request:
     publication: Publication
+    accounts: set[str]
+    shares_with_others: bool = True
     answer: AsyncResult = field(default_factory=AsyncResult)
+
+
+def _is_mixed(requests: list[_Request]) -> bool:
+    return any(request.accounts != requests[0].accounts for request in requests)
 
 
 class SharedCommits:
@@ -31,15 +40,17 @@ class SharedCommits:
         self._app_context = app.app_context
         self._waiting: deque[_Request] = deque()
         self._busy_since: dict[object, float] = {}
+        self._accounts_of: dict[object, set[str]] = {}
         self._expected, self._all_here = 0, Event()
 
     def publish(self, publication: Publication) -> list[Receipt]:
-        self._waiting.append(request := _Request(publication))
+        self._waiting.append(request := _Request(publication, {event.account_id for event in publication.events}))
         if len(self._waiting) >= self._expected:
             self._all_here.set()
         while not request.answer.ready():
             now, busy = time.monotonic(), self._busy_since
-            if self._waiting and len(busy) < _MOST_AT_ONCE and all(now - at > _STUCK_SECONDS for at in busy.values()):
+            all_are_stuck = all(now - at > _STUCK_SECONDS for at in busy.values())
+            if all_are_stuck and len(busy) < _MOST_AT_ONCE and any(self._free()):
                 busy[gevent.spawn(self._commit_all)] = now
             request.answer.wait(_STUCK_SECONDS)
         outcome: list[Receipt] | Exception = request.answer.get()
@@ -47,14 +58,19 @@ class SharedCommits:
             raise outcome
         return outcome
 
+    def _free(self) -> Iterator[_Request]:
+        """Those that need no account of a transaction that is under way."""
+        held = set[str]().union(*self._accounts_of.values())
+        return (request for request in self._waiting if held.isdisjoint(request.accounts))
+
     def _commit_all(self) -> None:
         with self._app_context():
             try:
-                while self._waiting:
-                    self._busy_since[gevent.getcurrent()] = time.monotonic()
+                while any(self._free()):
+                    began = self._busy_since[gevent.getcurrent()] = time.monotonic()
                     answered = self._commit_next()
-                    # Of several, the one that was stuck leaves.
-                    if len(self._busy_since) > 1:
+                    # One that was stuck leaves if another has taken over.
+                    if any(at > began for at in self._busy_since.values()):
                         break
                     self._wait_for_company(answered)
             finally:
@@ -70,10 +86,18 @@ class SharedCommits:
         taken: list[_Request] = []
 
         def take() -> list[Publication]:
-            count = 0
-            while self._waiting and count < _MOST_EVENTS:
-                taken.append(self._waiting.popleft())
-                count += len(taken[-1].publication.events)
+            count, free = 0, list(self._free())
+            for request in free:
+                fits = free[0].accounts == request.accounts or (
+                    free[0].shares_with_others and request.shares_with_others
+                )
+                if fits and count < _MOST_EVENTS:
+                    self._waiting.remove(request)
+                    taken.append(request)
+                    count += len(request.publication.events)
+            self._accounts_of[gevent.getcurrent()] = set[str]().union(*(request.accounts for request in taken))
+            if _is_mixed(taken):
+                limit_lock_waits(_SHARED_LOCK_WAIT_MS)
             return [request.publication for request in taken]
 
         try:
@@ -83,10 +107,17 @@ class SharedCommits:
         else:
             for request, outcome in zip(taken, outcomes, strict=True):
                 request.answer.set(outcome)
+        finally:
+            self._accounts_of.pop(gevent.getcurrent(), None)
         return len(taken)
 
     def _after_failure(self, taken: list[_Request], error: Exception) -> None:
         """Unless the database is away, nothing was stored, and one request is the matter. Each is tried alone."""
+        if is_about_a_lock(error):
+            for request in reversed(taken):
+                request.shares_with_others = False
+                self._waiting.appendleft(request) if _is_mixed(taken) else request.answer.set(error)
+            return
         while taken and not is_outage(error):
             request = taken.pop(0)
             try:

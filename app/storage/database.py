@@ -117,6 +117,17 @@ def is_outage(error: Exception) -> bool:
     return is_lost or isinstance(error, OperationalError | InterfaceError | ProgrammingError | PoolTimeout)
 
 
+def is_about_a_lock(error: Exception) -> bool:
+    """PostgreSQL gave up on a statement that waited, or found a deadlock. Other rows may be free."""
+    return getattr(getattr(error, "orig", error), "sqlstate", None) in ("55P03", "57014", "40P01")
+
+
+def limit_lock_waits(milliseconds: int) -> None:
+    """For the rest of this transaction. On SQLite it has its one lock already."""
+    if on_postgresql():
+        held_back(db.session.connection()).hold(f"SELECT set_config('lock_timeout', '{milliseconds}', true)")
+
+
 def on_postgresql() -> bool:
     return db.engine.dialect.name == "postgresql"
 

@@ -152,3 +152,20 @@ def test_a_locked_account_holds_up_no_other(make_local, postgresql):
         other.publish()
         assert not waiting.ready()
     assert waiting.get()[0] in stored_ids(service)
+
+
+def test_a_locked_account_holds_up_none_that_shared_its_commit(make_local, postgresql):
+    service = make_local(database_url=postgresql.new_database())
+    (free, locked), commits = (service.customer(), service.customer()), SharedCommits(service.app)
+
+    def start(customer):
+        return gevent.spawn(commits.publish, Publication([IncomingEvent(**customer.event())]))
+
+    with service.engine.begin() as holder:
+        holder.exec_driver_sql(f"SELECT FROM accounts WHERE id = '{locked.id}' FOR UPDATE")
+        stuck = [start(locked)]
+        for _ in range(12):
+            stuck.append(start(locked))
+            assert not start(free).get(timeout=8)[0].duplicate
+        assert not any(one.ready() for one in stuck)
+    assert [one.get(timeout=30)[0].duplicate for one in stuck] == [False] * 13
