@@ -224,9 +224,14 @@ def lock_ready(now: int, room: Room) -> list[int]:
     most = min(room.total, _WHEN_SHORT_OF_CONNECTIONS) if room.is_short_of_connections else room.total
     vacancy = _Vacancy(now, most, first_ms, further_ms, leased_since, room.timing_out > 0)
     first_in_line = _LOCK_READY.find([vacancy])
+    in_line = list(_with_a_chance(first_in_line, room, now))
+    if len(in_line) < len(first_in_line) == most:
+        # Slow ones have filled the answer, and would hide the others behind them.
+        others = vacancy._replace(first_ms=min(first_ms, SLOW_MS), further_ms=min(further_ms, SLOW_MS))
+        in_line += [lane.endpoint_pk for lane in _LOCK_READY.find([others._replace(takes_timing_out=False)])]
     # A long line may be one of endpoints that will hang, which nobody knows yet. Those known to be quick go past it.
     quick = _LOCK_QUICK.find([vacancy]) if len(first_in_line) == most > _MOST_PAST_THE_LINE * 2 else []
-    return list(dict.fromkeys([*(lane.endpoint_pk for lane in quick), *_with_a_chance(first_in_line, room, now)]))
+    return list(dict.fromkeys([*(lane.endpoint_pk for lane in quick), *in_line]))
 
 
 def _with_a_chance(line: list[_InLine], room: Room, now: int) -> Iterator[int]:

@@ -35,6 +35,8 @@ class Room:
     in_flight: int = 0
     slow: int = WINDOW
     """Of the total, for endpoints that take `SLOW_MS` or more."""
+    owed: int = 0
+    """For each connection that a quick endpoint has opened in this turn, another may open one, so that none starves."""
 
     @property
     def is_short_of_connections(self) -> bool:
@@ -53,7 +55,8 @@ class Room:
         if first and self.in_flight < ceiling + _FOR_A_FIRST_SLOT:
             free = max(free, 1)
         idle, new = max(self.idle_connections(url) - has, 0), max(self.new_connections, 0)
-        if first and not idle and answer_ms < QUICK_MS and self.new_connections > -_CONNECTIONS_FOR_THE_QUICK:
+        has_none, is_quick = first and not idle, answer_ms < QUICK_MS
+        if has_none and (self.new_connections > -_CONNECTIONS_FOR_THE_QUICK if is_quick else self.owed > 0):
             new = max(new, 1)
         share = min(wanted, free, self.total, idle + new, self.timing_out if timing_out else wanted)
         if answer_ms >= SLOW_MS:
@@ -61,6 +64,7 @@ class Room:
         if share <= 0:
             return 0
         self.slow -= share if answer_ms >= SLOW_MS else 0
+        self.owed += has_none * (1 if is_quick else -1)
         self.total -= share
         self.in_flight += share
         self.extra -= share - first

@@ -127,3 +127,18 @@ def test_slow_endpoints_start_a_few_sends_at_a_time_and_the_quick_pass_them(app_
 @pytest.mark.parametrize(("before", "took", "after"), [(8, 400, 106), (8, 1000, 1000), (250, 400, 400), (900, 8, 8)])
 def test_one_late_answer_leaves_an_endpoint_quick(before, took, after):
     assert policy.answer_ms_after(before, took) == after
+
+
+def test_a_long_line_of_endpoints_that_time_out_hides_no_other(app_context):
+    with write():
+        for number in range(61):
+            actor, endpoint = new_endpoint()
+            endpoint.lane.timing_out, endpoint.lane.answer_ms = (True, 15_000) if number < 60 else (False, 300)
+            publish(actor, 1)
+    assert [lease.lane.answer_ms for lease in turn([], Room(50, 50, 1))] == [15_000, 300]
+
+
+def test_quick_endpoints_do_not_get_every_new_connection():
+    room = Room(200, 200, 0, new_connections=3, idle_connections=lambda _url: 0)
+    shares = [room.take(1, "", answer_ms, first=True, timing_out=False) for answer_ms in [5] * 4 + [300] * 6]
+    assert shares == [1] * 8 + [0] * 2
