@@ -1,0 +1,151 @@
+"""Certificates and keys as customers paste them."""
+
+import base64
+import re
+import secrets
+import ssl
+from datetime import datetime
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
+
+from app.core import clock
+from app.core.errors import Invalid
+from app.core.i18n import Text
+from app.outbound.trust import Identity
+
+LONGEST_PEM = 20_000
+
+# That of a 4,096-bit RSA key. Checking a longer one takes seconds.
+_LONGEST_KEY_BYTES = 2500
+_BLOCK = re.compile(r"-----\s?BEGIN ([A-Z0-9 ]{1,40})-----(.*?)-----\s?END [A-Z0-9 ]{1,40}-----", re.DOTALL)
+_UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion)
+
+
+class Summary(NamedTuple):
+    subject: str
+    fingerprint: str
+    expires_at: datetime
+
+    @classmethod
+    def of(cls, certificate: x509.Certificate) -> "Summary":
+        subject, fingerprint = certificate.subject.rfc4514_string()[:500], certificate.fingerprint(hashes.SHA256())
+        return cls(subject, fingerprint.hex(), certificate.not_valid_after_utc)
+
+
+def _blocks(field: str, typed: str) -> list[tuple[str, str]]:
+    """Each one's label and content, whatever an editor, a mail or a JSON file made of its line breaks."""
+    if len(typed) > LONGEST_PEM:
+        raise Invalid((field, Text("Use at most %(max_length)s characters.", max_length=LONGEST_PEM)))
+    text = " ".join(re.sub(r"\\[rn]|[\u200b\ufeff]", " ", typed).split())
+    return [(label.strip(), content.replace(" ", "")) for label, content in _BLOCK.findall(text)]
+
+
+def _certificates(field: str, typed: str) -> list[x509.Certificate]:
+    blocks = _blocks(field, typed)
+    try:
+        found = [
+            x509.load_der_x509_certificate(base64.b64decode(content, validate=True))
+            for label, content in blocks
+            if label == "CERTIFICATE"
+        ]
+        # Names are parsed only when they are read.
+        for certificate in found:
+            Summary.of(certificate)
+    except _UNREADABLE:
+        raise Invalid((field, Text("The certificate is damaged. Copy it again, whole."))) from None
+    if found:
+        return list(dict.fromkeys(found))
+    if blocks:
+        raise Invalid((field, Text("This is a %(label)s, not a certificate.", label=blocks[0][0])))
+    raise Invalid((field, Text("Give a certificate in PEM, from -----BEGIN CERTIFICATE----- to its END line.")))
+
+
+def _private_key(field: str, typed: str) -> PrivateKeyTypes:
+    blocks = _blocks(field, typed)
+    label, content = next((block for block in blocks if block[0].endswith("PRIVATE KEY")), ("", ""))
+    if blocks and not label:
+        raise Invalid((field, Text("This is a %(label)s, not a private key.", label=blocks[0][0])))
+    if not label:
+        raise Invalid((field, Text("Give the private key in PEM, from -----BEGIN PRIVATE KEY----- to its END line.")))
+    if label.startswith("ENCRYPTED") or content.startswith("Proc-Type"):
+        raise Invalid((field, Text("The private key is encrypted. Decrypt it first: openssl pkey -in key.pem")))
+    if len(content) * 3 // 4 > _LONGEST_KEY_BYTES:
+        raise Invalid((field, Text("The private key is too long. Use RSA of up to 4,096 bits, or ECDSA.")))
+    try:
+        return serialization.load_der_private_key(base64.b64decode(content, validate=True), None)
+    except _UNREADABLE:
+        raise Invalid((field, Text("The private key is damaged, or of a kind that TLS does not use."))) from None
+
+
+def _require_in_force(field: str, certificate: x509.Certificate) -> None:
+    subject, start, end = (
+        Summary.of(certificate).subject,
+        certificate.not_valid_before_utc,
+        certificate.not_valid_after_utc,
+    )
+    if end <= clock.now():
+        raise Invalid((field, Text("The certificate %(subject)s expired on %(day)s.", subject=subject, day=end.date())))
+    if start > clock.now():
+        problem = Text("The certificate %(subject)s is valid only from %(time)s.")
+        raise Invalid((field, problem.fill(subject=subject, time=f"{start:%Y-%m-%d %H:%M} UTC")))
+
+
+def _has_key(certificate: x509.Certificate, key: PrivateKeyTypes) -> bool:
+    try:
+        return certificate.public_key() == key.public_key()
+    except _UNREADABLE:
+        return False
+
+
+def _as_pem(chain: list[x509.Certificate]) -> str:
+    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in chain)
+
+
+def identity(field: str, typed_chain: str, typed_key: str) -> tuple[Identity, Summary]:
+    """The chain may come in any order."""
+    of_chain, of_key = f"{field}.certificate", f"{field}.private_key"
+    chain, key = _certificates(of_chain, typed_chain), _private_key(of_key, typed_key)
+    chain.sort(key=lambda certificate: (not _has_key(certificate, key), -certificate.not_valid_after_utc.timestamp()))
+    if not _has_key(chain[0], key):
+        raise Invalid((of_key, Text("The private key does not belong to this certificate.")))
+    _require_in_force(of_chain, chain[0])
+    password, summary = secrets.token_hex(16), Summary.of(chain[0])
+    locked = key.private_bytes(
+        Encoding.PEM, PrivateFormat.PKCS8, serialization.BestAvailableEncryption(password.encode())
+    )
+    made = Identity(_as_pem(_in_order(chain)) + locked.decode(), password, clock.to_micros(summary.expires_at))
+    try:
+        made.load_into(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    except ssl.SSLError:
+        problem = Text("The key or a signature is too weak for TLS. Use RSA from 2,048 bits or ECDSA, with SHA-256.")
+        raise Invalid((of_chain, problem)) from None
+    return made, summary
+
+
+def _in_order(chain: list[x509.Certificate]) -> list[x509.Certificate]:
+    """Each followed by its issuer, which some servers insist on."""
+    ordered, rest = chain[:1], chain[1:]
+    while issuer := next((one for one in rest if one.subject == ordered[-1].issuer), None):
+        ordered.append(issuer)
+        rest.remove(issuer)
+    return ordered + rest
+
+
+def authority(field: str, typed: str) -> str:
+    """A bundle may hold expired ones beside those in force."""
+    bundle = _certificates(field, typed)
+    _require_in_force(field, max(bundle, key=lambda certificate: certificate.not_valid_after_utc))
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=_as_pem(bundle))
+    except ssl.SSLError:
+        raise Invalid((field, Text("The certificate is damaged. Copy it again, whole."))) from None
+    return _as_pem(bundle)
+
+
+def summaries(pem: str) -> list[Summary]:
+    return list(map(Summary.of, x509.load_pem_x509_certificates(pem.encode())))
