@@ -54,6 +54,7 @@ def create_app(settings: Settings | None = None) -> Flask:
         lookups.events_blueprint,
         *([documents.blueprint] if has_documents else []),
         lookups.keys_blueprint,
+        lookups.open_blueprint,
         platform.blueprint,
     ):
         app.register_api(api)  # type: ignore[attr-defined]

@@ -173,6 +173,7 @@ def usual_settings(receiver, closed_port, dns, smtp, ca_file):
         "name_server": dns.address,
         "smtp_url": smtp.url,
         "trusted_proxies": 1,
+        "source_addresses": "192.0.2.7, 2001:db8:7::/48",
     }
 
 

@@ -110,11 +110,15 @@ def revoke(key: ApiKey | PlatformKey) -> None:
 
 def issue_platform_key(name: str) -> str:
     token, fingerprint = _new_token("platform")
+    register_platform_key(name, fingerprint)
+    return token
+
+
+def register_platform_key(name: str, fingerprint: Fingerprint) -> None:
     with write():
         db.session.add(
             PlatformKey(id=ids.new_uuid(), name=_name(name), created_at=clock.now(), **fingerprint._asdict())
         )
-    return token
 
 
 def platform_keys() -> list[PlatformKey]:
@@ -150,9 +154,12 @@ def platform_keys_in_force(hashes: Iterable[str]) -> set[str]:
 
 
 def authenticate(token: str) -> ApiKey | PlatformKey | None:
-    # Whatever the prefix is today, the word stands in each of them.
     digest, now = ids.digest(token), clock.now()
-    key = (_by_hash(PlatformKey, digest) if "platform_" in token else None) or _by_hash(ApiKey, digest)
+    # The likelier kind is asked for first.
+    if "platform_" in token:
+        key: ApiKey | PlatformKey | None = _by_hash(PlatformKey, digest) or _by_hash(ApiKey, digest)
+    else:
+        key = _by_hash(ApiKey, digest) or _by_hash(PlatformKey, digest)
     if key is None or key.revoked_at or (isinstance(key, ApiKey) and key.expires_at and key.expires_at <= now):
         return None
     if key.last_used_at is None or abs(now - key.last_used_at) > LAST_USE_PRECISION:

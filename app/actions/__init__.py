@@ -1,1 +1,1 @@
-"""What people do to deliveries: test, resend, recover, dismiss, and switch them off and on."""
+"""What people do to deliveries: test, resend, recover, replay, cancel, dismiss, and switch them off and on."""

@@ -84,6 +84,8 @@ def _pending_twin(endpoint: Endpoint, delivery: Delivery) -> Delivery | None:
 
 def _bring_forward(pending: Delivery) -> None:
     row, now = db.session.get_one(Waiting, pending.pk, populate_existing=True), clock.now()
+    # It is now wanted for its own sake.
+    row.is_cancelled, row.replay_pk = False, None
     if row.lease is None:
         row.stage = row.home_stage = Stage.FRESH
         if row.due_at > now:

@@ -4,6 +4,7 @@ from sqlalchemy import ColumnElement, select
 
 from app import accounts, endpoints
 from app.accounts.models import Account, Actor
+from app.actions import sorting
 from app.core import clock
 from app.core.limits import Plan
 from app.endpoints.models import Endpoint, Lane
@@ -23,6 +24,8 @@ def update_endpoint(endpoint: Endpoint, values: endpoints.Draft | None = None, e
             accounts.require_paid(endpoint.account)
         if enabled is not None:
             switch(endpoint, enabled)
+        if values and values.controls:
+            sorting.go_on(endpoint.pk)
 
 
 def switch(endpoint: Endpoint, enabled: bool) -> None:

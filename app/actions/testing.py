@@ -8,9 +8,20 @@ from app.core.i18n import Text
 from app.endpoints.models import Endpoint
 from app.engine import policy
 from app.engine.models import Delivery, Kind
-from app.engine.publish import NewDelivery, enqueue
+from app.engine.publish import NewDelivery, enqueue, publish
+from app.events.incoming import Sample
 from app.history import log
 from app.storage.database import write
+
+
+def publish_sample(actor: Actor, event_type: str) -> str:
+    """As a sandbox event of the account, for its feed and its endpoints. Returns its id."""
+    catalogue = profile.current().catalogue
+    example = catalogue.types[catalogue.require_known("type", event_type)].example
+    # A profile need not give an example that fits its schema, or any.
+    return publish(
+        [Sample.model_construct(account_id=actor.account.id, type=event_type, livemode=False, data=example)]
+    )[0].id
 
 
 def send_test(actor: Actor, endpoint: Endpoint, event_type: str | None = None) -> Delivery:

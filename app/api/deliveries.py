@@ -5,15 +5,15 @@ from collections.abc import Callable
 from flask import Response, request
 
 from app import accounts, endpoints, profile, web
-from app.actions import dismissal, recovery, resending, testing
+from app.actions import cancelling, dismissal, recovery, replaying, resending, testing
 from app.api import gate, inputs, outputs
 from app.api.repeats import IDEMPOTENT, answer_once
 from app.core import fields, ids
 from app.core.errors import Invalid
 from app.core.i18n import Text
 from app.endpoints.models import Endpoint
-from app.engine.models import Delivery
-from app.history import log
+from app.engine.models import Delivery, Replay
+from app.history import log, replays
 from app.profile.data_check import as_subject
 
 blueprint = gate.customer_blueprint("Deliveries")
@@ -37,7 +37,7 @@ def send_test_event(path: inputs.ById, body: inputs.TestEvent) -> Response:
     A ping, or a sample of the given type. It ignores the subscription and disabling.
     """
     endpoint = endpoints.get(gate.actor(), path.id)
-    return _accept(lambda: outputs.Delivery.describing(testing.send_test(gate.actor(), endpoint, body.type)))
+    return _accept(lambda: outputs.Delivery.describing(endpoint, testing.send_test(gate.actor(), endpoint, body.type)))
 
 
 def _subject_asked_for(query: inputs.DeliveryQuery) -> tuple[str | None, str | None]:
@@ -75,21 +75,20 @@ def list_deliveries(path: inputs.ById, query: inputs.DeliveryQuery) -> Response:
         unresolved=query.unresolved,
     )
     deliveries, cursor = log.page(gate.actor(), [endpoint], filters, query.cursor, query.limit)
-    described = [outputs.Delivery.describing(delivery) for delivery in deliveries]
-    return outputs.DeliveryPage(deliveries=described, next_cursor=cursor).respond()
+    return outputs.DeliveryPage(deliveries=outputs.Delivery.listing(endpoint, deliveries), next_cursor=cursor).respond()
 
 
 @blueprint.get("/webhooks/<id>/deliveries/<delivery_id>", responses={200: outputs.DeliveryWithAttempts})
 def get_delivery(path: inputs.DeliveryPath) -> Response:
     """Get a delivery with all its attempts"""
-    _endpoint, delivery = _find(path)
+    endpoint, delivery = _find(path)
     attempts = [
         outputs.Attempt.of(
             attempt, explanation=attempt.explanation and attempt.explanation.render(web.preferred_language())
         )
         for attempt in log.attempts_of(delivery)
     ]
-    return outputs.DeliveryWithAttempts.describing(delivery, attempt_log=attempts).respond()
+    return outputs.DeliveryWithAttempts.describing(endpoint, delivery, attempt_log=attempts).respond()
 
 
 @blueprint.post(
@@ -108,7 +107,7 @@ def resend_delivery(path: inputs.DeliveryPath, body: inputs.Resend) -> Response:
         # Looked up in here, because an old dead letter is purged once resent and a replay must still work.
         endpoint = endpoints.get(gate.actor(), path.id)
         again = resending.resend(gate.actor(), endpoint, path.delivery_id, as_new_event=body.as_new_event)
-        return outputs.Delivery.describing(again)
+        return outputs.Delivery.describing(endpoint, again)
 
     return _accept(resend)
 
@@ -121,6 +120,53 @@ def dismiss_delivery(path: inputs.DeliveryPath, body: inputs.Nothing) -> Respons
     """
     endpoint, delivery = _find(path)
     dismissal.dismiss([endpoint], [delivery.id])
+    return outputs.no_content()
+
+
+@blueprint.post("/webhooks/<id>/deliveries/<delivery_id>/cancel", responses={204: None})
+def cancel_delivery(path: inputs.DeliveryPath, body: inputs.Nothing) -> Response:
+    """Cancel a pending delivery
+
+    It fails with the code `cancelled`, and is no dead letter. A request that is in flight may still succeed, but
+    is not retried. 409 if the delivery has ended in another way.
+    """
+    cancelling.cancel(gate.actor(), endpoints.get(gate.actor(), path.id), path.delivery_id)
+    return outputs.no_content()
+
+
+@blueprint.post("/webhooks/<id>/replay", responses={202: outputs.Count}, openapi_extensions=IDEMPOTENT)
+def replay(path: inputs.ById, body: inputs.Replay) -> Response:
+    """Replay the events of a period
+
+    All stored events that fit the endpoint, delivered or not, also from before it existed. They keep their ids
+    and go behind fresh events. 409 while the endpoint is disabled, unless `dry_run` is set.
+    """
+    endpoint, period = endpoints.get(gate.actor(), path.id), fields.period(body.since, body.until)
+
+    def plan() -> Replay:
+        accounts.spend_a_send(endpoint.account)
+        return replaying.plan(endpoint, *period, body.types)
+
+    def start(planned: Replay) -> outputs.Count:
+        return outputs.Count(count=planned.total if body.dry_run else replaying.start(endpoint, planned))
+
+    return answer_once(endpoint.account, 202, plan, start)
+
+
+@blueprint.get("/webhooks/<id>/replay", responses={200: outputs.ReplayProgress})
+def get_replay(path: inputs.ById) -> Response:
+    """Get the progress of replays"""
+    done, total = (progress := replays.progress(endpoints.get(gate.actor(), path.id))) or (0, 0)
+    return outputs.ReplayProgress(running=progress is not None, total=total, done=done).respond()
+
+
+@blueprint.delete("/webhooks/<id>/replay", responses={204: None})
+def stop_replay(path: inputs.ById) -> Response:
+    """Stop all replays
+
+    What has not gone out is not sent. Events that were dead letters are dead letters again.
+    """
+    replaying.stop(endpoints.get(gate.actor(), path.id))
     return outputs.no_content()
 
 

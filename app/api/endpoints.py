@@ -46,7 +46,8 @@ def get_endpoint(path: inputs.ById) -> Response:
 def update_endpoint(path: inputs.ById, body: EndpointChanges) -> Response:
     """Change, disable or re-enable an endpoint
 
-    A field that is null or left out stays as it is. If the host or port changes, give the fixed headers again.
+    A field that is null or left out stays as it is, and `false` removes a control. If the host or port changes, give
+    the fixed headers, the OAuth2 secret and the client certificate again.
     """
     endpoint = endpoints.get(gate.actor(), path.id)
     switching.update_endpoint(endpoint, endpoints.admitted(gate.actor(), body.draft(endpoint), endpoint), body.enabled)

@@ -102,13 +102,13 @@ def _parse_body(limit: int) -> None:
         raise too_deep
 
 
-def _blueprint(name: str, tag: str, scheme: str, check: Callable[[], None], body_bytes: int) -> Any:
+def _blueprint(name: str, tag: str, scheme: str | None, check: Callable[[], None], body_bytes: int) -> Any:
     blueprint = APIBlueprint(
         name,
         __name__,
         url_prefix=PREFIX,
         abp_tags=[{"name": tag}],
-        abp_security=[{scheme: []}],
+        abp_security=[{scheme: []}] if scheme else None,
         abp_responses=problems.documented(400, 401, 403, 404, 409, 413, 422, 429, 503),
         operation_id_callback=lambda *, name, path, method: name,
     )
@@ -120,6 +120,10 @@ def _blueprint(name: str, tag: str, scheme: str, check: Callable[[], None], body
 
 def customer_blueprint(tag: str, scope: str = scopes.MANAGE_WEBHOOKS) -> Any:
     return _blueprint(f"api_{tag.lower()}", tag, "customerKey", lambda: _require_customer(scope), web.BODY_BYTES)
+
+
+def open_blueprint(tag: str) -> Any:
+    return _blueprint(f"api_{tag.lower()}", tag, None, lambda: None, web.BODY_BYTES)
 
 
 def platform_blueprint() -> Any:

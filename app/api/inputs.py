@@ -70,6 +70,19 @@ class Recover(Closed):
     dry_run: bool | None = Field(None, description="Only count.")
 
 
+class Replay(Closed):
+    model_config = _example(since="2027-01-04", dry_run=True)
+
+    since: str = Field(description="Events that happened from this time on: ISO 8601, a date, or Unix time.")
+    until: Until = None
+    types: list[str] | None = Field(None, max_length=1000, description="Names or patterns. Else all that it gets.")
+    dry_run: bool | None = Field(None, description="Only count.")
+
+
+class Sample(Closed):
+    type: str
+
+
 class Nothing(Closed):
     pass
 

@@ -1,16 +1,20 @@
-"""Routes that only read: the event feed, the event types, the form of requests and the key in use."""
+"""Routes for a customer's tools: the event feed, samples, the form of requests, our addresses and the key in use."""
 
 from flask import Response
 
-from app import profile, web
+from app import accounts, profile, web
+from app.actions import testing
 from app.api import gate, inputs, outputs
+from app.api.repeats import IDEMPOTENT, answer_once
 from app.core import exact_json, fields
+from app.core.runtime import current_settings
 from app.events import feed
 from app.events.models import Event
 from app.profile.section import worded
 
 events_blueprint = gate.customer_blueprint("Events")
 keys_blueprint = gate.customer_blueprint("Keys")
+open_blueprint = gate.open_blueprint("Network")
 
 
 @events_blueprint.get("/events", responses={200: outputs.EventPage})
@@ -28,6 +32,30 @@ def list_events(query: inputs.FeedQuery) -> Response:
 
 def _in_detail(event: Event) -> outputs.DetailedEvent:
     return outputs.DetailedEvent.of(event, account_id=gate.actor().account.id, subject=event.subject or None)
+
+
+@events_blueprint.post("/events/samples", responses={202: outputs.SampleReceipt}, openapi_extensions=IDEMPOTENT)
+def publish_sample(body: inputs.Sample) -> Response:
+    """Publish a sample
+
+    The type's example becomes a test event of your account: it is in the feed, and goes to each endpoint that takes it.
+    """
+    actor = gate.actor()
+    return answer_once(
+        actor.account,
+        202,
+        lambda: accounts.spend_a_send(actor.account),
+        lambda _: outputs.SampleReceipt(id=testing.publish_sample(actor, body.type)),
+    )
+
+
+@open_blueprint.get("/source-addresses", responses={200: outputs.SourceAddresses})
+def list_source_addresses() -> Response:
+    """List our source addresses
+
+    Where our requests come from, for your firewall. It needs no key.
+    """
+    return outputs.SourceAddresses(addresses=current_settings().source_addresses).respond()
 
 
 @events_blueprint.get("/event-types", responses={200: outputs.EventTypeList})

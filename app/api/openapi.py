@@ -99,6 +99,7 @@ def _add_event_types(components: dict[str, Any], platform: Profile) -> None:
     event = {"account_id": "acme", "type": first.name, "livemode": True, "data": first.example}
     components["EventBatch"]["examples"] = [{"events": [event]}]
     components["NewEndpoint"]["examples"] = [{"url": "https://hooks.example.ch/webhooks", "events": [first.name]}]
+    components["Sample"]["examples"] = [{"type": first.name}]
     if platform.plans:
         components["AccountDetails"]["required"].append("plan")
     if platform.keys.scopes is not None:

@@ -14,6 +14,8 @@ from app.core.limits import Plan
 from app.endpoints import models as endpoints
 from app.endpoints.receiver_check import ProbeName, Verdict
 from app.engine import models as log
+from app.history import waits
+from app.outbound.oauth2 import AuthMethod
 from app.outbound.signature import Encoding
 
 Time = Annotated[datetime, PlainSerializer(clock.iso), WithJsonSchema({"type": "string", "format": "date-time"})]
@@ -42,6 +44,20 @@ def no_content() -> Response:
     return response
 
 
+class OAuth2(Answer):
+    token_url: str
+    client_id: str
+    scope: str | None
+    audience: str | None
+    auth_method: AuthMethod
+
+
+class Certificate(Answer):
+    subject: str
+    fingerprint: str = Field(description="SHA-256, in hex.")
+    expires_at: Time
+
+
 class Endpoint(Answer):
     id: Uuid
     url: str
@@ -53,6 +69,14 @@ class Endpoint(Answer):
     enabled: bool
     disabled_reason: Literal["too_many_failures", "endpoint_gone"] | None
     consecutive_failures: int
+    rate_limit: float | None
+    paused_until: Time | None = Field(description="Null once it has passed.")
+    ordered: bool
+    oauth2: OAuth2 | None
+    client_certificate: Certificate | None
+    ca_certificate: str | None
+    alert_emails: list[str]
+    unconfirmed_alert_emails: list[str] = Field(description="Those of `alert_emails` that get no mails yet.")
     created_at: Time
 
     @classmethod
@@ -62,6 +86,8 @@ class Endpoint(Answer):
             events=endpoint.event_types,
             event_patterns=endpoint.events,
             headers=endpoint.header_names,
+            paused_until=endpoint.pause_end,
+            client_certificate=endpoint.certificate and Certificate.of(endpoint.certificate),
             **given,
         )
 
@@ -76,6 +102,14 @@ class MovedInEndpoint(Endpoint):
 
 class EndpointList(Answer):
     endpoints: list[Endpoint]
+
+
+class Wait(Answer):
+    reason: waits.Reason
+    until: Time | None = Field(description="The end of the pause.")
+    delivery_id: Uuid | None = Field(description="The delivery of the earlier event.")
+    event_id: str | None
+    explanation: str
 
 
 class Delivery(Answer):
@@ -93,16 +127,27 @@ class Delivery(Answer):
     created_at: Time
     unresolved: bool = Field(description="True for a dead letter.")
     resend_of: Uuid | None = Field(description="The delivery that this one repeats.")
+    waiting_for: Wait | None = Field(description="Which of the endpoint's controls holds it back.")
     payload: ExactObject
 
     @classmethod
-    def describing(cls, delivery: log.Delivery, **given: Any) -> Self:
+    def describing(cls, endpoint: endpoints.Endpoint, delivery: log.Delivery, **given: Any) -> Self:
+        return cls._with(delivery, waits.of(endpoint, [delivery]).get(delivery.pk), **given)
+
+    @classmethod
+    def listing(cls, endpoint: endpoints.Endpoint, deliveries: list[log.Delivery]) -> list[Self]:
+        found = waits.of(endpoint, deliveries)
+        return [cls._with(delivery, found.get(delivery.pk)) for delivery in deliveries]
+
+    @classmethod
+    def _with(cls, delivery: log.Delivery, wait: waits.Wait | None, **given: Any) -> Self:
         why = delivery.explanation
         return cls.of(
             delivery,
             last_error=why and f"{delivery.last_error}: {why.cause.render(web.preferred_language())}",
             last_error_code=delivery.last_error,
             unresolved=delivery.dead_letter,
+            waiting_for=wait and Wait.of(wait, explanation=wait.explanation.render(web.preferred_language())),
             payload=exact_json.verbatim(delivery.body),
             **given,
         )
@@ -132,6 +177,20 @@ class DeliveryPage(Answer):
 
 class Count(Answer):
     count: int
+
+
+class ReplayProgress(Answer):
+    running: bool
+    total: int = Field(description="The events of all replays under way, less those that waited already.")
+    done: int = Field(description="Those whose delivery has ended.")
+
+
+class SampleReceipt(Answer):
+    id: str
+
+
+class SourceAddresses(Answer):
+    addresses: list[str] = Field(description="Addresses and networks. Empty if the operator has named none.")
 
 
 class Probe(Answer):

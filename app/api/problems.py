@@ -24,7 +24,7 @@ class Problem(BaseModel):
     title: str
     status: int
     code: str = Field(description="Stable: branch on this, not on `detail`.")
-    detail: str = Field(description="In German or English, as `Accept-Language` prefers.")
+    detail: str = Field(description="In German, French, Italian or English, as `Accept-Language` prefers.")
     instance: str
     errors: list[FieldError] = Field([], description="With `validation_error` only.")
 

@@ -45,8 +45,11 @@ def email_address(text: str) -> str:
     return address
 
 
-def moment(field: str, text: str, *, end_of_day: bool = False, zone: tzinfo = UTC) -> datetime:
-    """Read ISO 8601 or Unix time. A bare date is that day's first moment, or its last with `end_of_day`."""
+def moment(field: str, text: str, *, end_of_day: bool = False, zone: tzinfo | None = UTC) -> datetime:
+    """Read ISO 8601 or Unix time. A bare date is that day's first moment, or its last with `end_of_day`.
+
+    `zone` is for a time without an offset. None is this machine's.
+    """
     require_short(field, text.strip(), LONGEST_TIME)
     # A plus sign that was left unescaped in a query arrives as a space.
     spelled = re.sub(r"(?<=\d\d:\d\d)(:\d\d(?:\.\d+)?)? (\d\d:?\d\d)$", r"\1+\2", text.strip().upper())

@@ -1,4 +1,4 @@
-"""English source texts and their German catalogue."""
+"""English source texts and their catalogues in other languages."""
 
 import gettext
 import io
@@ -10,9 +10,10 @@ from babel.messages import mofile, pofile
 
 from app.core import limits
 
-Language = Literal["de", "en"]
+Language = Literal["de", "fr", "it", "en"]
 LANGUAGES: tuple[Language, ...] = get_args(Language)
-GERMAN_CATALOGUE = Path(__file__).parent.parent / "translations" / "de.po"
+LANGUAGE_NAMES = dict(zip(LANGUAGES, ("Deutsch", "Français", "Italiano", "English"), strict=True))
+CATALOGUES = Path(__file__).parent.parent / "translations"
 
 
 @cache
@@ -21,7 +22,7 @@ def translations(language: str) -> gettext.NullTranslations:
     if language == "en":
         return gettext.NullTranslations()
     compiled = io.BytesIO()
-    with GERMAN_CATALOGUE.open("rb") as source:
+    with (CATALOGUES / f"{language}.po").open("rb") as source:
         mofile.write_mo(compiled, pofile.read_po(source))
     compiled.seek(0)
     return gettext.GNUTranslations(compiled)

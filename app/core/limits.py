@@ -5,6 +5,8 @@ from typing import Literal
 Plan = Literal["free", "paid"]
 
 MOST_HEADERS = 10
+MOST_ALERT_EMAILS = 5
+PAUSE_DAYS = 7
 DESCRIPTION_LENGTH = 200
 KEY_NAME_LENGTH = 100
 SHORTEST_PASSWORD = 10

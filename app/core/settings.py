@@ -78,6 +78,11 @@ def _name_server(text: str) -> HostPort:
     return server
 
 
+def _source_address(text: str) -> str:
+    network = ipaddress.ip_network(text)
+    return str(network.network_address if network.num_addresses == 1 else network)
+
+
 def _items(value: Any) -> Any:
     return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
 
@@ -144,6 +149,7 @@ class Settings(BaseModel):
     retry_delays: Annotated[list[RetryDelay], CommaSeparated, Field(max_length=50)] | None = None
     name_server: Annotated[HostPort, BeforeValidator(_name_server)] | None = None
     egress_proxy: Annotated[str, AfterValidator(server_urls.proxy)] | None = Field(None, repr=False)
+    source_addresses: Annotated[list[Annotated[str, AfterValidator(_source_address)]], CommaSeparated] = []
     trusted_proxies: int = Field(0, ge=0, le=10)
     web_processes: int = Field(default_factory=_core_count, ge=1, le=256)
     worker_processes: int = Field(default_factory=_core_count, ge=1, le=256)

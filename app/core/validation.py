@@ -1,9 +1,10 @@
 """Closed, strictly typed input, and its errors in our own words."""
 
 from collections.abc import Iterable
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationError
+from pydantic_core import CoreSchema, ErrorDetails, core_schema
 
 from app.core.errors import Invalid
 from app.core.i18n import Text
@@ -21,6 +22,7 @@ _MESSAGES = {
     "bool_parsing": _TRUE_OR_FALSE,
     "int_type": _WHOLE_NUMBER,
     "int_parsing": _WHOLE_NUMBER,
+    "float_type": Text("Use a number."),
     "list_type": Text("Use a list."),
     "dict_type": _OBJECT,
     "model_type": _OBJECT,
@@ -37,6 +39,22 @@ _OTHERWISE = Text("This value is not usable.")
 
 class Closed(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class OrFalse:
+    """Marks a field that also takes false and null. A plain union would report each of its members as an error."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+
+    def __get_pydantic_core_schema__(self, _declared: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_wrap_validator_function(
+            lambda given, check: given if given is None or given is False else check(given),
+            handler.generate_schema(self._kind),
+        )
+
+    def __get_pydantic_json_schema__(self, schema: CoreSchema, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        return {"anyOf": [handler(schema), {"type": "boolean", "const": False}, {"type": "null"}]}
 
 
 class Unusable(ValueError):

@@ -11,7 +11,7 @@ from app.engine.tallies import Counts
 from app.history import counts, dead_letters, log
 from app.outbound.explanations import Explanation
 
-Health = Literal["new", "working", "retrying", "failing", "disabled", "paused"]
+Health = Literal["new", "working", "retrying", "failing", "disabled", "paused", "unpaid"]
 
 # The tab's badge says "99+" from here on, so that no page has to count a huge list.
 MOST_COUNTED = 100
@@ -38,9 +38,11 @@ def _health(endpoint: Endpoint) -> tuple[Health, Explanation | None]:
     """The problem is that of the latest attempt, whatever it was for and however the endpoint stands."""
     problem = endpoint.last_failure if endpoint.lane.last_error else None
     if not endpoint.account.is_paid:
-        return "paused", None
+        return "unpaid", None
     if not endpoint.enabled:
         return "disabled", problem
+    if endpoint.pause_end:
+        return "paused", None
     if not endpoint.lane.last_error:
         return "working" if endpoint.lane.last_attempt_at else "new", None
     return "retrying" if counts.has_waiting(endpoint) else "failing", problem

@@ -4,14 +4,14 @@ from flask import render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from app import accounts, profile
-from app.actions import dismissal, resending
+from app.actions import cancelling, dismissal, resending
 from app.core import clock
 from app.core.i18n import Text
 from app.dashboard import gate, visitor
 from app.dashboard.dead_letter_pages import dismissed
 from app.dashboard.endpoint_pages import find
 from app.dashboard.submissions import Done, done, once
-from app.history import log
+from app.history import log, waits
 
 blueprint = gate.pages("deliveries", f"{visitor.HOME}/<endpoint_id>/zustellungen/<delivery_id>")
 
@@ -25,6 +25,7 @@ def show(endpoint_id: str, delivery_id: str) -> ResponseReturnValue:
         endpoint=endpoint,
         delivery=delivery,
         deciding=log.deciding_for(endpoint, delivery),
+        wait=waits.of(endpoint, [delivery]).get(delivery.pk),
         attempts=log.attempts_of(delivery),
         others=[other for other in log.related(endpoint, delivery.published_as) if other != delivery],
         most_attempts=len(profile.current().delivery.retry_delays) + 1,
@@ -46,6 +47,17 @@ def resend(endpoint_id: str, delivery_id: str) -> ResponseReturnValue:
         as_new_event = True if "as_new_event" in request.form else False if "same_id" in request.form else None
         again = resending.resend(visitor.actor(), endpoint, delivery_id, as_new_event=as_new_event)
         return Done(url_for(".show", endpoint_id=endpoint.id, delivery_id=again.id))
+
+    return once(act)
+
+
+@blueprint.post("/abbrechen")
+def cancel(endpoint_id: str, delivery_id: str) -> ResponseReturnValue:
+    def act() -> Done:
+        has_ended = cancelling.cancel(visitor.actor(), find(endpoint_id), delivery_id)
+        in_flight = Text("A request is under way and may still arrive. There will be no further attempt.")
+        page = url_for(".show", endpoint_id=endpoint_id, delivery_id=delivery_id)
+        return done(page, Text("The delivery is cancelled.") if has_ended else in_flight)
 
     return once(act)
 

@@ -6,8 +6,9 @@ from flask import render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from app import accounts, endpoints, profile
+from app.actions import switching
 from app.core.i18n import Text
-from app.dashboard import gate, submissions, visitor
+from app.dashboard import control_fields, gate, submissions, visitor
 from app.dashboard.endpoint_pages import find, page_of
 from app.dashboard.forms import EndpointForm, Form, RotationForm
 from app.dashboard.submissions import Done, done, once
@@ -24,7 +25,8 @@ _FIELDS = ("url", "description", "mode", "events")
 
 
 def _editable(endpoint: Endpoint) -> dict[str, Any]:
-    return {name: getattr(endpoint, name) for name in _FIELDS} | {"events": sorted(endpoint.events)}
+    usual = {name: getattr(endpoint, name) for name in _FIELDS} | {"events": sorted(endpoint.events)}
+    return usual | control_fields.shown_for(endpoint)
 
 
 def _draft(form: EndpointForm, current: Endpoint | None = None) -> endpoints.Draft | None:
@@ -39,7 +41,8 @@ def _draft(form: EndpointForm, current: Endpoint | None = None) -> endpoints.Dra
         with form.errors_at_fields():
             one = endpoints.draft(current=current, **{name: value})
             checked = checked.merged(endpoints.admitted(visitor.actor(), one, current))
-    return None if form.errors else checked
+    controls = control_fields.checked(form, current)
+    return None if form.errors else checked._replace(controls=controls)
 
 
 def _form_page(form: EndpointForm, endpoint: Endpoint | None) -> ResponseReturnValue:
@@ -47,6 +50,8 @@ def _form_page(form: EndpointForm, endpoint: Endpoint | None) -> ResponseReturnV
     offered = {EVERYTHING, *catalogue.groups, *catalogue.types}
     # Patterns that came through the API, and types that the profile no longer has.
     further = [name for name in endpoint.events if name not in offered] if endpoint else []
+    if form.errors:
+        control_fields.ask_again_for_secrets(form)
     return form.page("endpoints/form.html", endpoint=endpoint, further=further)
 
 
@@ -60,7 +65,8 @@ def add() -> ResponseReturnValue:
     endpoints.require_room(visitor.account())
     form = EndpointForm() if request.method == "POST" else EndpointForm(events=list(profile.current().catalogue.types))
     if values := _draft(form):
-        return once(lambda: _showing(*endpoints.create(visitor.actor(), values)))
+        with form.errors_at_fields():
+            return once(lambda: _showing(*endpoints.create(visitor.actor(), values)))
     return _form_page(form, None)
 
 
@@ -75,9 +81,8 @@ def edit(endpoint_id: str) -> ResponseReturnValue:
     def save(values: endpoints.Draft) -> Done:
         accounts.lock(endpoint.account)
         endpoints.lock(endpoint)
-        # Fixed headers were typed for the host that the form showed.
-        form.require_no_conflict(_editable(endpoint), relying_on=("url",) if values.headers else ())
-        endpoints.change(endpoint, values)
+        form.require_no_conflict(_editable(endpoint), relying_on=control_fields.relied_on(values))
+        switching.update_endpoint(endpoint, values)
         return done(page_of(endpoint), Text("Saved."))
 
     if values := _draft(form, endpoint):

@@ -11,8 +11,9 @@ from app.core.i18n import Text
 from app.dashboard import cards, chart, gate, log_filters, visitor
 from app.dashboard.submissions import Done, done, once
 from app.endpoints import receiver_check
+from app.endpoints.controls import Controls
 from app.endpoints.models import Endpoint
-from app.history import dead_letters, export, log
+from app.history import dead_letters, export, log, replays, waits
 from app.mail import outbox
 
 blueprint = gate.pages("endpoints", visitor.HOME)
@@ -52,7 +53,9 @@ def show(endpoint_id: str) -> ResponseReturnValue:
         chart=chart.lay_out(card.days),
         backlog=dead_letters.backlog(endpoint),
         progress=dead_letters.progress(endpoint),
+        replay=replays.progress(endpoint),
         deliveries=deliveries,
+        waits=waits.of(endpoint, deliveries),
         cursor=cursor,
         problems=problems,
         filters={name: request.args[name] for name in log_filters.NAMES if request.args.get(name)},
@@ -106,6 +109,15 @@ def disable(endpoint_id: str) -> ResponseReturnValue:
 @blueprint.post("/<endpoint_id>/aktivieren")
 def enable(endpoint_id: str) -> ResponseReturnValue:
     return once(lambda: _switch(find(endpoint_id), True, Text("The endpoint is enabled.")))
+
+
+@blueprint.post("/<endpoint_id>/fortsetzen")
+def resume(endpoint_id: str) -> ResponseReturnValue:
+    def act() -> Done:
+        switching.update_endpoint(endpoint := find(endpoint_id), endpoints.Draft(controls=Controls(paused_until=False)))
+        return done(page_of(endpoint), Text("The pause has ended."))
+
+    return once(act)
 
 
 @blueprint.post("/<endpoint_id>/nachholen")

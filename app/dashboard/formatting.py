@@ -12,13 +12,14 @@ from werkzeug.local import LocalProxy
 
 from app import profile
 from app.core import clock, exact_json, limits
-from app.core.i18n import Text, translations
+from app.core.i18n import LANGUAGE_NAMES, Text, translations
+from app.core.runtime import current_settings
 from app.dashboard import visitor
 from app.profile import schemas, verifying
 from app.profile.section import worded
 
-_LOCALES = {"de": "de_CH", "en": "en_GB"}
-_DAYS = {"de": "dd.MM.y", "en": "d MMM y"}
+_LOCALES = {"de": "de_CH", "fr": "fr_CH", "it": "it_CH", "en": "en_GB"}
+_DAYS = dict.fromkeys(_LOCALES, "dd.MM.y") | {"en": "d MMM y"}
 
 
 def _locale() -> str:
@@ -90,6 +91,7 @@ def init_app(app: Flask) -> None:
         jinja.globals[name] = _knowing_limits(jinja.globals[name])
     jinja.globals.update(visitor=visitor, limits=limits, url_with=_url_with, snippets=_snippets)
     jinja.globals.update(platform=LocalProxy(profile.current), subjects=_subjects, resolved=schemas.resolved)
+    jinja.globals.update(languages=LANGUAGE_NAMES, source_addresses=lambda: current_settings().source_addresses)
     jinja.filters.update(
         text=lambda text: text.render(visitor.language()),
         moment=_moment,

@@ -9,6 +9,7 @@ from flask import render_template
 from flask_wtf import FlaskForm
 from wtforms import (
     BooleanField,
+    FileField,
     HiddenField,
     PasswordField,
     SelectField,
@@ -16,6 +17,7 @@ from wtforms import (
     StringField,
     TextAreaField,
 )
+from wtforms.widgets import DateTimeLocalInput
 
 from app import profile
 from app.accounts import scopes as key_scopes
@@ -24,14 +26,19 @@ from app.core.errors import FormExpired, Invalid, UrlRejected
 from app.core.i18n import LANGUAGES, Text
 from app.dashboard import visitor
 from app.endpoints.models import Mode
+from app.outbound.oauth2 import AuthMethod
 from app.profile.look import time_zones
+
+_STANDS_FOR = {"oauth2": "client_secret", "client_certificate": "certificate"}
 
 
 def _overlaps() -> list[str]:
     return ["86400", "3600", "0"] if profile.current().allows_overlap else ["0"]
 
 
-def _in_words(value: str | list[str]) -> str:
+def _in_words(value: str | bool | list[str]) -> str | Text:
+    if isinstance(value, bool):
+        return Text("on") if value else Text("off")
     return value if isinstance(value, str) else ", ".join(value)
 
 
@@ -70,7 +77,9 @@ class Form(FlaskForm):
             raise Invalid(*((name, problem.fill(value=_in_words(current[name]))) for name in conflicts))
 
     def complain(self, field: str, problem: Text) -> None:
-        self[field].errors = [problem.render(visitor.language())]
+        """The rules name fields as the API does, such as `oauth2.token_url` or `alert_emails[1]`."""
+        name = field.rpartition(".")[2].partition("[")[0]
+        self[_STANDS_FOR.get(name, name)].errors = [problem.render(visitor.language())]
 
     def is_acceptable(self) -> bool:
         """Submitted, and every choice is one of those offered."""
@@ -95,8 +104,12 @@ class Form(FlaskForm):
         return render_template(template, form=self, **context), 422 if self.errors else 200
 
 
-def _typed(kind: Any = StringField) -> Any:
-    return kind(filters=[lambda value: value or ""])
+def _typed(kind: Any = StringField, **options: Any) -> Any:
+    return kind(filters=[lambda value: value or ""], **options)
+
+
+def _time() -> Any:
+    return _typed(widget=DateTimeLocalInput())
 
 
 class EndpointForm(Form):
@@ -106,6 +119,24 @@ class EndpointForm(Form):
     events = SelectMultipleField(validate_choice=False, filters=[lambda names: sorted(names or ())])
     headers = _typed(TextAreaField)
     remove_headers = BooleanField()
+    rate_limit = _typed()
+    paused_until = _time()
+    ordered = BooleanField()
+    alert_emails = _typed()
+    token_url = _typed()
+    client_id = _typed()
+    client_secret = _typed(PasswordField)
+    scope = _typed()
+    audience = _typed()
+    auth_method = SelectField(choices=get_args(AuthMethod), default=get_args(AuthMethod)[0])
+    remove_oauth2 = BooleanField()
+    certificate = _typed(TextAreaField)
+    private_key = _typed(TextAreaField)
+    pkcs12 = FileField()
+    pkcs12_password = _typed(PasswordField)
+    remove_certificate = BooleanField()
+    ca_certificate = _typed(TextAreaField)
+    remove_ca_certificate = BooleanField()
 
     def header_pairs(self) -> list[tuple[str, str]] | None:
         lines = [line for line in self.headers.data.splitlines() if line.strip()]
@@ -113,6 +144,12 @@ class EndpointForm(Form):
             raise Invalid(("headers", Text("Write one header per line, as Name: value.")))
         pairs = [(name, value) for name, _colon, value in (line.partition(":") for line in lines)]
         return pairs if pairs or self.remove_headers.data else None
+
+
+class ReplayForm(Form):
+    since = _time()
+    until = _time()
+    types = SelectMultipleField(validate_choice=False, filters=[lambda names: sorted(names or ())])
 
 
 class RotationForm(Form):

@@ -12,7 +12,7 @@ from app.dashboard import submissions, visitor
 
 csrf = CSRFProtect()
 
-_NEVER_ECHOED = ("password", "current")
+_NEVER_ECHOED = ("password", "current", "client_secret", "private_key", "certificate", "pkcs12_password")
 
 
 def _has_its_tokens() -> bool:
@@ -46,6 +46,11 @@ def _admit(*, public: bool) -> ResponseReturnValue | None:
         return answer
     if not public and not submissions.belongs_to_visitor():
         typed = [(name, value) for name, value in request.form.items(multi=True) if name not in _NEVER_ECHOED]
+        typed += [
+            ("left_out", name)
+            for name in (*_NEVER_ECHOED, *request.files)
+            if request.form.get(name) or request.files.get(name)
+        ]
         return render_template("sign_in/resume.html", typed=typed), 403
     return None
 

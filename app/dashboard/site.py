@@ -7,6 +7,7 @@ from app.core import data_folder
 from app.core.settings import Settings
 from app.dashboard import (
     account_pages,
+    alert_pages,
     cards,
     dead_letter_pages,
     delivery_pages,
@@ -17,6 +18,7 @@ from app.dashboard import (
     gate,
     key_pages,
     look_files,
+    replay_pages,
     sign_in_pages,
     submissions,
 )
@@ -46,6 +48,8 @@ def init_app(app: Flask, settings: Settings) -> None:
         sign_in_pages,
         endpoint_pages,
         endpoint_forms,
+        replay_pages,
+        alert_pages,
         delivery_pages,
         dead_letter_pages,
         event_pages,

@@ -64,6 +64,7 @@ def belongs_to_visitor() -> bool:
 def _key() -> str:
     """With the browser's own value, and with what was typed: a form that was changed is another submission."""
     typed = sorted(pair for pair in request.form.items(multi=True) if pair[0] != "csrf_token")
+    typed += [(name, file.filename or "") for name, file in request.files.items()]
     return ids.digest(json.dumps([session["csrf_token"], request.full_path, typed]))
 
 

@@ -1,4 +1,4 @@
-"""Endpoints: their limit, secrets, fixed headers and mails."""
+"""Endpoints: their limit, secrets, fixed headers, controls and mails."""
 
 from app.endpoints.actions import (
     LONGEST_OVERLAP_SECONDS,

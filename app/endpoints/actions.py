@@ -10,10 +10,11 @@ from sqlalchemy import func, select, update
 from app import accounts, profile
 from app.accounts.models import Account, Actor
 from app.core import clock, encryption, fields, ids, limits
-from app.core.errors import Conflict, Forbidden, Invalid, NotFound
+from app.core.errors import Conflict, Forbidden, Invalid, NotFound, UrlRejected
 from app.core.i18n import Text
 from app.core.runtime import current_settings, per_app
-from app.endpoints import fixed_headers
+from app.endpoints import access, controls, fixed_headers
+from app.endpoints.controls import Controls
 from app.endpoints.models import Endpoint, Lane, Mode
 from app.endpoints.queries import NO_SUCH_ENDPOINT
 from app.endpoints.witnesses import Witnesses
@@ -42,6 +43,7 @@ class Draft(NamedTuple):
     headers: dict[str, str] | None = None
     secret: str | None = None
     """One that the endpoint had before it moved here."""
+    controls: Controls | None = None
 
     def merged(self, other: "Draft") -> "Draft":
         return self._replace(**{name: value for name, value in other._asdict().items() if value is not None})
@@ -80,6 +82,13 @@ def admitted(actor: Actor, checked: Draft, current: Endpoint | None = None) -> D
     if checked.target and not (current and current.url == checked.target.url):
         release_connection()
         sender().admit(checked.target)
+    client = checked.controls and checked.controls.gateway.oauth2
+    if client and not (current and current.oauth2 and current.oauth2["token_url"] == client.token_url):
+        release_connection()
+        try:
+            sender().admit(urls.parse(client.token_url))
+        except UrlRejected as rejected:
+            raise Invalid(("oauth2.token_url", rejected.detail)) from None
     return checked
 
 
@@ -117,6 +126,9 @@ def move_in(actor: Actor, values: Draft, *, enabled: bool = True) -> tuple[Endpo
         require_room(actor.account)
         endpoint, secret = add(actor, values, enabled=enabled)
         db.session.flush()
+        controls.apply(endpoint, values.controls or Controls())
+        # Nothing waits for it yet.
+        endpoint.lane.is_unsorted = False
     return endpoint, secret
 
 
@@ -142,13 +154,19 @@ def change(endpoint: Endpoint, values: Draft) -> None:
         accounts.lock(endpoint.account)
         accounts.require_paid(endpoint.account)
         lock(endpoint)
-        moves = values.target and values.target.authority != endpoint.authority
-        if moves and endpoint.header_names and values.headers is None:
-            problem = Text("The host changes, so give the fixed headers again or remove them.")
-            raise Invalid(("headers", problem))
+        wanted = values.controls or Controls()
+        if values.target and values.target.authority != endpoint.authority:
+            problems = access.missing_for_a_move(endpoint, wanted.gateway)
+            if endpoint.header_names and values.headers is None:
+                problems.insert(
+                    0, ("headers", Text("The host changes, so give the fixed headers again or remove them."))
+                )
+            if problems:
+                raise Invalid(*problems)
         if values.target and values.target.url != endpoint.url:
             start_afresh(endpoint)
         assign(endpoint, values)
+        controls.apply(endpoint, wanted)
 
 
 def start_afresh(endpoint: Endpoint) -> None:

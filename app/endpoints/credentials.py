@@ -8,6 +8,7 @@ from cryptography.fernet import InvalidToken
 
 from app.core import clock, encryption
 from app.core.runtime import per_app
+from app.endpoints import access
 from app.endpoints.models import Endpoint, overlaps
 from app.outbound.masking import Credentials
 from app.outbound.outcome import OwnFault
@@ -17,6 +18,7 @@ class Sealed(Protocol):
     sealed_secret: Any
     sealed_previous_secret: Any
     sealed_headers: Any
+    sealed_access: Any
 
 
 class Keyring:
@@ -28,12 +30,15 @@ class Keyring:
 
     def open(self, sealed: Sealed, overlap_until: int | None, now: int) -> Credentials:
         previous = sealed.sealed_previous_secret if overlaps(overlap_until, now) else None
-        return self._unseal(sealed.sealed_secret, previous, sealed.sealed_headers)
+        return self._unseal(sealed.sealed_secret, previous, sealed.sealed_headers, sealed.sealed_access)
 
-    def _unseal_anew(self, secret: str, previous_secret: str | None, headers: str | None) -> Credentials:
+    def _unseal_anew(
+        self, secret: str, previous_secret: str | None, headers: str | None, gateway: str | None
+    ) -> Credentials:
         try:
             keys = [self._cipher.decrypt(sealed).decode() for sealed in (secret, previous_secret) if sealed]
-            return Credentials(keys, json.loads(self._cipher.decrypt(headers)) if headers else {})
+            tls, oauth2 = access.opened(self._cipher.decrypt(gateway)) if gateway else (None, None)
+            return Credentials(keys, json.loads(self._cipher.decrypt(headers)) if headers else {}, tls, oauth2)
         except InvalidToken:
             raise OwnFault("no key in RATUM_ENCRYPTION_KEYS opens the endpoint's secret") from None
 

@@ -1,14 +1,16 @@
 """An endpoint as a request or an import file describes it."""
 
-from typing import Self
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from app.core import limits
+from app.core import exact_json, limits
 from app.core.i18n import Text
-from app.core.validation import Closed, Unusable
-from app.endpoints import actions
+from app.core.validation import Closed, OrFalse, Unusable
+from app.endpoints import access, actions, alerts, controls
 from app.endpoints.models import Endpoint, Mode
+from app.outbound import certificates
+from app.outbound.oauth2 import AuthMethod
 
 _MOST_SUBSCRIBED = 1000
 
@@ -48,22 +50,84 @@ class _Fields(Closed):
         )
 
 
-class NewEndpoint(_Fields):
+class OAuth2Client(Closed):
+    token_url: str = Field(description="A public `https` URL.")
+    client_id: str
+    client_secret: str | None = Field(None, description="A change may leave it out, unless a host changes.")
+    scope: str | None = None
+    audience: str | None = None
+    auth_method: AuthMethod | None = Field(None, description="`client_secret_basic` unless given.")
+
+
+class CertificateAndKey(Closed):
+    certificate: str = Field(description="PEM, with any intermediate certificates.")
+    private_key: str = Field(description="PEM, not encrypted. It is never shown again.")
+
+
+_Number = Annotated[
+    float, BeforeValidator(lambda given: float(given.text) if isinstance(given, exact_json.Number) else given)
+]
+_Off = Literal[False] | None
+
+
+class _WithControls(_Fields):
+    rate_limit: Annotated[float | _Off, OrFalse(_Number)] = Field(
+        None, description="Requests per second, from 0.1 to 1,000. `false` removes it, as it does the others."
+    )
+    paused_until: Annotated[str | _Off, OrFalse(str)] = Field(
+        None, description=f"A time up to {limits.PAUSE_DAYS} days ahead. Until then only test events go out."
+    )
+    ordered: bool | None = Field(None, description="Events of one subject arrive in the order in which we took them.")
+    oauth2: Annotated[OAuth2Client | _Off, OrFalse(OAuth2Client)] = Field(
+        None, description="Client credentials. Each request then carries a bearer token."
+    )
+    client_certificate: Annotated[CertificateAndKey | _Off, OrFalse(CertificateAndKey)] = None
+    ca_certificate: Annotated[str | _Off, OrFalse(str)] = Field(
+        None, description="PEM. It is trusted for this endpoint alone, besides the public authorities."
+    )
+    alert_emails: list[str] | None = Field(
+        None,
+        max_length=100,
+        description=f"Up to {limits.MOST_ALERT_EMAILS} addresses for this endpoint's mails, besides the owner's. "
+        "Each confirms first. `[]` removes them.",
+    )
+
+    def draft(self, current: Endpoint | None = None) -> actions.Draft:
+        rate, until, authority = self.rate_limit, self.paused_until, self.ca_certificate
+        client, pair = self.oauth2, self.client_certificate
+        checked = controls.Controls(
+            rate if rate is None or rate is False else controls.rate_limit(rate),
+            controls.paused_until(until) if isinstance(until, str) else until,
+            self.ordered,
+            None if self.alert_emails is None else alerts.checked(self.alert_emails),
+            access.Changes(
+                access.oauth2(**dict(client)) if isinstance(client, OAuth2Client) else client,
+                access.client_certificate(**dict(pair)) if isinstance(pair, CertificateAndKey) else pair,
+                certificates.authority("ca_certificate", authority) if isinstance(authority, str) else authority,
+            ),
+        )
+        return super().draft(current)._replace(controls=checked)
+
+
+class NewEndpoint(_WithControls):
     url: str = Field(description="A public `https` URL.")
 
 
-class ExistingEndpoint(NewEndpoint):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"url": "https://hooks.example.ch/in", "secret": "the secret that it has"}]}
-    )
-
+class ImportedEndpoint(_Fields):
+    url: str = Field(description="A public `https` URL.")
     secret: str | None = Field(
         None, description="The one that it has: 16 to 256 printable characters. Else we make one."
     )
     enabled: bool | None = None
 
 
-class EndpointChanges(_Fields):
+class ExistingEndpoint(ImportedEndpoint, _WithControls):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"url": "https://hooks.example.ch/in", "secret": "the secret that it has"}]}
+    )
+
+
+class EndpointChanges(_WithControls):
     model_config = ConfigDict(json_schema_extra={"examples": [{"enabled": True}]})
 
     enabled: bool | None = Field(None, description="`true` also clears the reason and the failure count.")

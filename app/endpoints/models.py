@@ -1,17 +1,17 @@
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
-from sqlalchemy import JSON, ForeignKey
+from sqlalchemy import JSON, Double, ForeignKey, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app import profile
 from app.accounts.models import Account
 from app.core import clock
 from app.core.encryption import SEALED
-from app.outbound import urls
+from app.outbound import certificates, urls
 from app.outbound.explanations import Explanation, explain
 from app.outbound.outcome import UNUSABLE_URL
-from app.storage.database import NEVER_REUSE_KEYS, Identifier, Model
+from app.storage.database import NEVER_REUSE_KEYS, Identifier, Model, partial_index
 
 Mode = Literal["all", "live", "test"]
 
@@ -32,6 +32,7 @@ class Lane(Model):
     """
 
     __tablename__ = "lanes"
+    __table_args__ = (partial_index("ix_lanes_unsorted", "endpoint_pk", where="is_unsorted"),)
 
     endpoint_pk: Mapped[int] = mapped_column(ForeignKey("endpoints.pk", ondelete="CASCADE"), primary_key=True)
     ready_at: Mapped[datetime | None] = mapped_column(index=True)
@@ -49,6 +50,10 @@ class Lane(Model):
     # Microseconds from one send to the next, while the receiver limits its rate.
     gap: Mapped[int] = mapped_column(server_default="0")
     gap_until: Mapped[datetime | None]
+    # Under the customer's own rate limit, the first start time that has not been handed out.
+    limit_until: Mapped[datetime | None]
+    # `ordered` was switched, and not all that waits has been brought into line with that. Only tests go out.
+    is_unsorted: Mapped[bool] = mapped_column(server_default=false())
     # Why we could not make the last attempt.
     own_fault: Mapped[str | None]
     # The latest reading of the clock that went into this lane's times. If it lies ahead, the clock stepped back.
@@ -57,6 +62,33 @@ class Lane(Model):
     @property
     def has_unusable_url(self) -> bool:
         return self.own_fault == UNUSABLE_URL
+
+
+class Token(Model):
+    """An endpoint's OAuth2 token, and the claim of the process that is fetching the next."""
+
+    __tablename__ = "tokens"
+
+    endpoint_pk: Mapped[int] = mapped_column(ForeignKey("endpoints.pk", ondelete="CASCADE"), primary_key=True)
+    sealed_token: Mapped[str | None] = mapped_column(info=SEALED)
+    fetched_at: Mapped[datetime | None]
+    usable_until: Mapped[datetime | None]
+    claimed_until: Mapped[datetime | None]
+
+
+class AlertAddress(Model):
+    __tablename__ = "alert_addresses"
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    endpoint_pk: Mapped[int] = mapped_column(ForeignKey("endpoints.pk", ondelete="CASCADE"), index=True)
+    email: Mapped[str]
+    token_sha256: Mapped[str] = mapped_column(Identifier, unique=True)
+    # Each alert carries the link again, for leaving.
+    sealed_token: Mapped[str] = mapped_column(info=SEALED)
+    asked_at: Mapped[datetime]
+    confirmed_at: Mapped[datetime | None]
+
+    endpoint: Mapped["Endpoint"] = relationship(back_populates="alert_addresses")
 
 
 class Endpoint(Model):
@@ -80,6 +112,16 @@ class Endpoint(Model):
     header_names: Mapped[list[str]] = mapped_column(JSON, default=list)
     sealed_headers: Mapped[str | None] = mapped_column(info=SEALED)
 
+    rate_limit: Mapped[float | None] = mapped_column(Double)
+    paused_until: Mapped[datetime | None]
+    ordered: Mapped[bool] = mapped_column(server_default=false())
+    # All that a send needs of the next three, which hold only what may be shown.
+    sealed_access: Mapped[str | None] = mapped_column(info=SEALED)
+    oauth2: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    client_certificate: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    ca_certificate: Mapped[str | None]
+    certificate_warning_at: Mapped[datetime | None] = mapped_column(index=True)
+
     disabled_at: Mapped[datetime | None]
     # None while enabled, and when disabled by hand.
     disabled_reason: Mapped[str | None]
@@ -95,10 +137,38 @@ class Endpoint(Model):
 
     account: Mapped[Account] = relationship()
     lane: Mapped[Lane] = relationship(cascade="all, delete-orphan", passive_deletes=True)
+    alert_addresses: Mapped[list[AlertAddress]] = relationship(
+        back_populates="endpoint", cascade="all, delete-orphan", passive_deletes=True, order_by=AlertAddress.pk
+    )
 
     @property
     def enabled(self) -> bool:
         return self.disabled_at is None
+
+    @property
+    def pause_end(self) -> datetime | None:
+        """None once it has passed."""
+        return self.paused_until if self.paused_until and self.paused_until > clock.now() else None
+
+    @property
+    def certificate(self) -> certificates.Summary | None:
+        if not (stored := self.client_certificate):
+            return None
+        return certificates.Summary(
+            stored["subject"], stored["fingerprint"], datetime.fromisoformat(stored["expires_at"])
+        )
+
+    @property
+    def authorities(self) -> list[certificates.Summary]:
+        return certificates.summaries(self.ca_certificate) if self.ca_certificate else []
+
+    @property
+    def alert_emails(self) -> list[str]:
+        return [address.email for address in self.alert_addresses]
+
+    @property
+    def unconfirmed_alert_emails(self) -> list[str]:
+        return [address.email for address in self.alert_addresses if not address.confirmed_at]
 
     @property
     def event_types(self) -> list[str]:

@@ -1,11 +1,17 @@
-"""The mails to an endpoint's owner."""
+"""The mails to an endpoint's owner, and to its alert addresses."""
+
+from zoneinfo import ZoneInfo
+
+from sqlalchemy import select
 
 from app.core import server_urls
 from app.core.i18n import Text
 from app.core.runtime import current_settings
-from app.endpoints.models import Endpoint
+from app.endpoints import alerts
+from app.endpoints.models import AlertAddress, Endpoint
 from app.mail import outbox
 from app.outbound.outcome import Code
+from app.storage.database import db
 
 _WHEN = {
     Code.TOO_MANY_FAILURES: Text("after %(failures_to_disable)s failed deliveries in a row"),
@@ -31,26 +37,46 @@ _WARNING = (
     ),
 )
 
+_EXPIRY = (
+    Text("Client certificate expires on %(day)s: %(name)s"),
+    Text(
+        "Hello\n\nThe client certificate of this webhook endpoint expires on %(day)s:\n\n%(url)s\n\n"
+        "Certificate: %(subject)s\n\n"
+        "From then on we cannot deliver to it. Give the endpoint a new one on this page:\n\n%(link)s\n"
+    ),
+)
+_WAY_OUT = Text("\n%(owner)s has put you on this endpoint's alerts. You can leave them here:\n\n%(link)s\n")
+
 
 def mail_disabled(endpoint: Endpoint) -> None:
-    _mail(endpoint, *_DISABLED, when=_WHEN[Code(str(endpoint.disabled_reason))])
+    _mail(endpoint, *_DISABLED, **_cause(endpoint) | {"when": _WHEN[Code(str(endpoint.disabled_reason))]})
 
 
 def mail_warning(endpoint: Endpoint) -> None:
-    _mail(endpoint, *_WARNING)
+    _mail(endpoint, *_WARNING, **_cause(endpoint))
 
 
-def _mail(endpoint: Endpoint, subject: Text, body: Text, **values: object) -> None:
-    account, explanation = endpoint.account, endpoint.last_failure
-    assert explanation, "only a failed attempt leads here"
-    filled = body.fill(
-        url=server_urls.for_display(endpoint.url),
-        link=f"{current_settings().base_url}/profil/webhooks/{endpoint.id}",
-        **explanation._asdict() | values,
+def mail_expiry(endpoint: Endpoint) -> None:
+    assert endpoint.certificate
+    day = endpoint.certificate.expires_at.astimezone(ZoneInfo(endpoint.account.time_zone)).date()
+    _mail(endpoint, *_EXPIRY, day=day, subject=endpoint.certificate.subject)
+
+
+def _cause(endpoint: Endpoint) -> dict[str, Text]:
+    assert endpoint.last_failure, "only a failed attempt leads here"
+    return endpoint.last_failure._asdict()
+
+
+def _mail(endpoint: Endpoint, subject: Text, body: Text, /, **values: object) -> None:
+    account, link = endpoint.account, f"{current_settings().base_url}/profil/webhooks/{endpoint.id}"
+    values |= {"name": endpoint.name, "url": server_urls.for_display(endpoint.url), "link": link}
+    title, text = (part.fill(**values).render(account.language) for part in (subject, body))
+    outbox.queue(account.pk, account.email, title, text)
+    # Locked, so that one who leaves at this moment does not fail the caller's transaction.
+    confirmed = select(AlertAddress).where(
+        AlertAddress.endpoint_pk == endpoint.pk, AlertAddress.confirmed_at.is_not(None)
     )
-    outbox.queue(
-        account.pk,
-        account.email,
-        subject.fill(name=endpoint.name).render(account.language),
-        filled.render(account.language),
-    )
+    for address in db.session.scalars(confirmed.with_for_update(read=True, key_share=True)).all():
+        if address.email != account.email:
+            way_out = _WAY_OUT.fill(owner=account.email, link=alerts.link_of(address)).render(account.language)
+            outbox.queue(account.pk, address.email, title, text + way_out, alert_pk=address.pk)

@@ -1,21 +1,23 @@
 """The receiver check: does the customer's server accept a real request, and refuse a forged and a stale one?"""
 
+import math
 import time
 from typing import Any, Literal, NamedTuple, get_args
 
 import gevent
 
-from app import endpoints, profile
+from app import profile
 from app.core import clock, ids
 from app.core.errors import RateLimited
 from app.core.i18n import Text
 from app.core.runtime import per_app
-from app.endpoints import credentials
+from app.endpoints import courier, credentials, pacing
 from app.endpoints.models import Endpoint
 from app.outbound import signature
 from app.outbound.explanations import explain
 from app.outbound.masking import Credentials
 from app.outbound.outcome import Code, Outcome, OwnFault
+from app.outbound.sender import Terms
 from app.storage.database import release_connection
 
 # A correct request comes last too, to tell a server that verifies from one that has stopped answering.
@@ -127,19 +129,23 @@ class _Checked(NamedTuple):
     url: str
     mode: str
     real: Credentials
+    endpoint_pk: int
+    sealed_access: str | None
+    rate_limit: float | None
 
 
 class _Checker:
     """Nothing is stored, and the endpoint's health is untouched."""
 
     def __init__(self) -> None:
-        self._sender = endpoints.sender()
+        self._courier = courier.in_this_process()
         self._running: dict[object, Any] = {}
         self._next_probe_at = 0.0
 
     def check(self, endpoint: Endpoint) -> Report:
         """Requests for the same check share it, so that the receiver still gets one probe at a time."""
-        checked = _Checked(endpoint.id, endpoint.account.id, endpoint.url, endpoint.mode, credentials.of(endpoint))
+        names = (endpoint.id, endpoint.account.id, endpoint.url, endpoint.mode)
+        checked = _Checked(*names, credentials.of(endpoint), endpoint.pk, endpoint.sealed_access, endpoint.rate_limit)
         release_connection()
         if checked not in self._running:
             if len(self._running) >= _MOST_AT_ONCE:
@@ -155,6 +161,9 @@ class _Checker:
         # No receiver can tell the age of a request whose time is not signed.
         names = [name for name in get_args(ProbeName) if platform.signs_timestamp or name != "stale_timestamp"]
         outcomes: dict[ProbeName, Outcome] = {}
+        limit = checked.rate_limit
+        starts = pacing.Starts(self._courier.pacer, checked.endpoint_pk, limit, None, math.inf) if limit else None
+        terms = Terms(keep_alive=False, before_writing=starts.take if starts else None)
         try:
             with gevent.Timeout(TOTAL_SECONDS, False):
                 for name in names:
@@ -163,9 +172,10 @@ class _Checker:
                     keys = [platform.new_secret()] if name == "wrong_signature" else checked.real.keys
                     timestamp = int(time.time()) - (_STALE_SECONDS if name == "stale_timestamp" else 0)
                     headers = platform.signer.headers(message, keys, 1, timestamp)
-                    outcomes[name] = self._sender.send(
-                        checked.url, headers, message.body, checked.real, keep_alive=False
-                    )
+                    parcel = courier.Parcel(headers, message.body, checked.real)
+                    # A 401 is the right answer to the others, and no reason for a new token.
+                    renews = name not in _REFUSED_RIGHTLY
+                    outcomes[name] = self._courier.send(checked, parcel, terms, starts, renews=renews)
         except OwnFault as fault:
             return fault
         finally:

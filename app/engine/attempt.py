@@ -9,13 +9,19 @@ from pydantic_core import to_json
 
 from app import profile
 from app.core import clock
+from app.endpoints import pacing
+from app.endpoints.courier import Courier, Parcel
 from app.endpoints.credentials import Keyring
 from app.engine import policy
 from app.engine.lease import Lease
 from app.outbound.masking import HIDDEN
 from app.outbound.outcome import Outcome, OwnFault
-from app.outbound.sender import Sender
+from app.outbound.sender import Terms
 from app.storage import quarantine
+
+# Of a lease, for telling whose fault a silence was and for recording the result.
+_KEPT_BACK_SECONDS = 6
+_SHORTEST_ANSWER_SECONDS = 5
 
 log = structlog.get_logger()
 
@@ -39,11 +45,16 @@ class Result(NamedTuple):
         return self._replace(outcome=outcome, response_headers_json="[]")
 
 
-def attempt(lease: Lease, sender: Sender, keyring: Keyring) -> Result:
-    started_at, started = clock.now_micros(), time.monotonic()
+def attempt(lease: Lease, courier: Courier, keyring: Keyring) -> Result:
+    started_at, started, lane = clock.now_micros(), time.monotonic(), lease.lane
+    finish_by, starts = started + (lease.expires_at - started_at) / clock.SECOND - _KEPT_BACK_SECONDS, None
+    if lane.rate_limit:
+        latest = finish_by - _SHORTEST_ANSWER_SECONDS
+        starts = pacing.Starts(courier.pacer, lane.endpoint_pk, lane.rate_limit, lease.starts_at, latest)
 
     def result(outcome: Outcome | None, *logged: str) -> Result:
-        return Result(lease, started_at, clock.now_micros(), int((time.monotonic() - started) * 1000), outcome, *logged)
+        seconds = time.monotonic() - started - (starts.waited if starts else 0)
+        return Result(lease, started_at, clock.now_micros(), int(seconds * 1000), outcome, *logged)
 
     identity = {
         "endpoint_id": lease.lane.endpoint_id,
@@ -52,7 +63,7 @@ def attempt(lease: Lease, sender: Sender, keyring: Keyring) -> Result:
         "attempt": lease.attempt,
     }
     try:
-        outcome, headers = _send(lease, sender, keyring, started_at)
+        outcome, headers = _send(lease, courier, keyring, started_at, finish_by, starts)
         done = result(outcome, to_json(headers).decode(), to_json(outcome.headers).decode())
     except OwnFault as fault:
         log.error("attempt_abandoned", **identity, reason=str(fault))
@@ -64,14 +75,25 @@ def attempt(lease: Lease, sender: Sender, keyring: Keyring) -> Result:
     return done
 
 
-def _send(lease: Lease, sender: Sender, keyring: Keyring, started_at: int) -> tuple[Outcome, dict[str, str]]:
+def _send(
+    lease: Lease, courier: Courier, keyring: Keyring, started_at: int, finish_by: float, starts: pacing.Starts | None
+) -> tuple[Outcome, dict[str, str]]:
+    def before_writing() -> float:
+        waited = starts.take() if starts else 0
+        # Once the lease has passed, someone else may have sent this event and the next of its subject.
+        if time.monotonic() > finish_by:
+            raise OwnFault("the lease would end before the attempt")
+        return waited
+
     platform = profile.current()
-    if started_at + platform.delivery.timeout_seconds * clock.SECOND > lease.expires_at:
+    if time.monotonic() + platform.delivery.timeout_seconds > finish_by:
         raise OwnFault("the lease would end before the attempt")
     lane = lease.lane
     credentials = keyring.open(lane, lane.overlap_until, started_at)
     headers = platform.signer.headers(lease.message, credentials.keys, lease.attempt, started_at // clock.SECOND)
-    outcome = sender.send(lane.url, headers, lease.delivery.body, credentials)
+    terms = Terms(finish_by=finish_by, before_writing=before_writing)
+    outcome = courier.send(lane, Parcel(headers, lease.delivery.body, credentials), terms, starts)
     overlapping = len(credentials.keys) > 1 and platform.allows_overlap
     outcome.code = policy.error_code(outcome, lane.rotated_at, started_at, overlapping)
-    return outcome, headers | dict.fromkeys(credentials.headers, HIDDEN)
+    hidden = [*credentials.headers, "Authorization"] if credentials.oauth2 else credentials.headers
+    return outcome, headers | dict.fromkeys(hidden, HIDDEN)

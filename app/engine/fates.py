@@ -7,8 +7,8 @@ from sqlalchemy import delete, select, update
 
 from app.core import clock
 from app.endpoints.models import Lane
-from app.engine import lanes
-from app.engine.models import Delivery, Recovery, Stage, Waiting
+from app.engine import lanes, ordering
+from app.engine.models import Delivery, Recovery, Replay, Stage, Waiting
 from app.engine.tallies import Tally
 from app.outbound.outcome import Code
 from app.storage import bulk
@@ -43,9 +43,16 @@ class _Ended(NamedTuple):
 
 _END = bulk.Statement(
     _Ended,
-    """UPDATE deliveries SET failed = true, failed_at = r.now, dead_letter = decides, next_attempt_at = NULL,
-           earlier_error = COALESCE(last_error, earlier_error), last_error = r.reason {FROM r}
-       WHERE deliveries.pk = r.pk""",
+    f"""UPDATE deliveries SET failed = true, failed_at = r.now, next_attempt_at = NULL,
+            dead_letter = decides AND CASE r.reason
+                WHEN '{Code.CANCELLED}' THEN false
+                WHEN '{Code.REPLAY_STOPPED}' THEN (SELECT was_dead FROM waiting WHERE delivery_pk = r.pk)
+                ELSE true END,
+            earlier_error = COALESCE(last_error, earlier_error), last_error = r.reason {{FROM r}}
+        WHERE deliveries.pk = r.pk""",
+)
+_ENTRIES = bulk.Query(
+    lanes.DeliveryKey, Entry, "SELECT pk, endpoint_pk, created_at, decides FROM deliveries WHERE pk = r.delivery_pk"
 )
 _HAND_OVER = bulk.Statement(
     Entry,
@@ -72,11 +79,16 @@ _NOT_ARRIVED = bulk.Query(
 )
 
 
+def entries(delivery_pks: Iterable[int]) -> list[Entry]:
+    return _ENTRIES.find(map(lanes.DeliveryKey, delivery_pks))
+
+
 def end(waiting: Sequence[Entry], reason: Code, tally: Tally) -> None:
     """Fail them without a further attempt."""
-    now = clock.now_micros()
+    now, sequences = clock.now_micros(), ordering.sequences_of(entry.pk for entry in waiting)
     _END.run(_Ended(entry.pk, reason.value, now) for entry in waiting)
     lanes.REMOVE.run(lanes.DeliveryKey(entry.pk) for entry in waiting)
+    ordering.release(sequences)
     for entry in waiting:
         if entry.decides:
             tally.at(entry.endpoint_pk, entry.created_at).failed += 1
@@ -97,15 +109,15 @@ def outlived(published: Iterable[EventAtEndpoint]) -> list[Entry]:
     if not _NOT_ARRIVED.find(pairs := list(published)):
         return []
     lanes.lock({pair.endpoint_pk for pair in pairs})
-    entries, tally = _NOT_ARRIVED.find(pairs), Tally()
-    for entry in entries:
+    found, tally = _NOT_ARRIVED.find(pairs), Tally()
+    for entry in found:
         if waiting := db.session.get(Waiting, entry.pk, populate_existing=True):
             if waiting.lease is not None:
                 lane = update(Lane).where(Lane.endpoint_pk == entry.endpoint_pk)
                 db.session.execute(lane.values(in_flight=Lane.in_flight - 1))
             end([entry], Code.REPLACED, tally)
     tally.save()
-    return entries
+    return found
 
 
 def to_be_ended(lane: lanes.LaneState, most: int = _BATCH) -> list[Delivery]:
@@ -127,3 +139,4 @@ def end_for_stop(lane: lanes.LaneState, tally: Tally) -> None:
         end(list(map(Entry.of, to_be_ended(lane))), stop.reason, tally)
         # What a recovery had not queued yet simply stays a dead letter.
         db.session.execute(delete(Recovery).where(Recovery.endpoint_pk == lane.endpoint_pk))
+        db.session.execute(update(Replay).where(Replay.endpoint_pk == lane.endpoint_pk).values(all_queued=True))

@@ -6,12 +6,13 @@ from dataclasses import dataclass, fields
 from typing import NamedTuple
 
 from app.core import clock
+from app.endpoints import pacing
 from app.endpoints.models import QUICK_MS
 from app.engine import policy
-from app.engine.models import AHEAD_OF_ALL, Stage
+from app.engine.models import AHEAD_OF_ALL, SCHEDULED, Stage
 from app.engine.room import SLOW_MS, Room
-from app.storage import bulk
-from app.storage.database import db, on_postgresql
+from app.storage import bell, bulk
+from app.storage.database import after_commit, db, on_postgresql
 
 _MOST_PAST_THE_LINE, _WHEN_SHORT_OF_CONNECTIONS = 10, 50
 
@@ -37,6 +38,7 @@ class _Columns:
     first_refused_due: int | None
     gap: int
     gap_until: int | None
+    limit_until: int | None
     own_fault: str | None
     scheduled_at: int
 
@@ -63,6 +65,11 @@ class LaneState(_Columns):
     disabled_reason: str | None
     free_since: int | None
     account_id: str
+    sealed_access: str | None
+    rate_limit: float | None
+    paused_until: int | None
+    ordered: bool
+    is_unsorted: bool
 
     @property
     def stop(self) -> policy.Stop | None:
@@ -75,7 +82,29 @@ class LaneState(_Columns):
 
     def opens_at(self, stage: Stage) -> int:
         """From when the deliveries of that stage may go out."""
-        return max(self.gap_until or 0, 0 if stage == Stage.REFUSED else self.held_until or 0)
+        if self.is_unsorted:
+            return clock.now_micros() + clock.SECOND
+        return max(self.paused_until or 0, self.gap_until or 0, 0 if stage == Stage.REFUSED else self.held_until or 0)
+
+    @property
+    def limit_opens_at(self) -> int:
+        """From when the rate limit allows another lease, of whatever kind."""
+        return self.limit_until - pacing.lead(self.answer_ms) if self.rate_limit and self.limit_until else 0
+
+    def within_limit(self, wanted: int, now: int) -> int:
+        if not self.rate_limit:
+            return wanted
+        ahead = now + pacing.lead(self.answer_ms) - self._next_start(now)
+        return min(wanted, max(ahead // pacing.gap(self.rate_limit) + 1, 0))
+
+    def take_start(self, now: int) -> int | None:
+        if not self.rate_limit:
+            return None
+        self.limit_until = (start := self._next_start(now)) + pacing.gap(self.rate_limit)
+        return start
+
+    def _next_start(self, now: int) -> int:
+        return max(self.limit_until or 0, now + pacing.HEAD_START)
 
     def hold(self, until: int) -> None:
         self.held_until = max(self.held_until or 0, until)
@@ -84,6 +113,12 @@ class LaneState(_Columns):
         """A send that is still under way shows at once that a fast endpoint has turned slow."""
         oldest = now - (self.first_expiry - policy.lease()) if self.in_flight and self.first_expiry else 0
         return max(self.answer_ms, oldest // 1000)
+
+
+class Want(NamedTuple):
+    endpoint_pk: int
+    now: int
+    most: int
 
 
 class _Wake(NamedTuple):
@@ -154,11 +189,12 @@ _LOAD = bulk.Query(
     f"""SELECT {", ".join(f"l.{name}" for name in _COLUMNS)},
                e.id, e.url, e.mode, e.sealed_secret, e.sealed_previous_secret, e.overlap_until, e.rotated_at,
                e.sealed_headers, e.consecutive_failures, e.counted_events, e.failing_since, e.failure_code,
-               e.failure_status, e.failure_location, e.disabled_at, e.disabled_reason, a.free_since, a.id
+               e.failure_status, e.failure_location, e.disabled_at, e.disabled_reason, a.free_since, a.id,
+               e.sealed_access, e.rate_limit, e.paused_until, e.ordered, l.is_unsorted
         FROM lanes l JOIN endpoints e ON e.pk = l.endpoint_pk JOIN accounts a ON a.pk = e.account_pk
         WHERE l.endpoint_pk = r.endpoint_pk {{OFFSET 0}}""",
 )
-_EARLIEST = bulk.Query(EndpointKey, _Earliest, f"SELECT r.endpoint_pk, {', '.join(map(_earliest, Stage))}")
+_EARLIEST = bulk.Query(EndpointKey, _Earliest, f"SELECT r.endpoint_pk, {', '.join(map(_earliest, SCHEDULED))}")
 _SAVE = bulk.update_each(_Columns, "lanes")
 _HAS_FREE_SLOT = "in_flight < slots AND (ready_at IS NULL OR ready_at > r.now)"
 _WAKING = f"""UPDATE lanes SET ready_at = CASE WHEN {_HAS_FREE_SLOT} THEN r.now ELSE ready_at END,
@@ -268,12 +304,19 @@ def act_on_notes() -> None:
         _WAKE_NOTED.run([_Now(clock.now_micros())])
 
 
+def reconsider(endpoint_pk: int) -> None:
+    """After a change that no worker made. The caller holds the lane."""
+    db.session.flush()
+    save(load([endpoint_pk]), clock.now_micros())
+    after_commit(bell.ring)
+
+
 def save(lanes: dict[int, LaneState], now: int) -> None:
     """Work out when each lane next needs a worker, from four index probes however long its backlog."""
     for endpoint_pk, refused, fresh, recovery, expiry in _EARLIEST.find(map(EndpointKey, lanes)):
         lane = lanes[endpoint_pk]
         moments = [expiry] + [
-            due_at if due_at == AHEAD_OF_ALL else max(due_at, lane.opens_at(stage))
+            max(due_at if due_at == AHEAD_OF_ALL else max(due_at, lane.opens_at(stage)), lane.limit_opens_at)
             for stage, due_at, slots in (
                 (Stage.REFUSED, refused, lane.slots),
                 (Stage.FRESH, fresh, lane.slots),

@@ -4,9 +4,9 @@ import secrets
 from collections import defaultdict
 from typing import NamedTuple
 
-from app.engine import fates, lanes, policy
-from app.engine.lanes import LaneState
-from app.engine.models import AHEAD_OF_ALL, Stage
+from app.engine import fates, lanes, ordering, policy
+from app.engine.lanes import DeliveryKey, LaneState, Want
+from app.engine.models import AHEAD_OF_ALL, SCHEDULED, Stage
 from app.engine.room import Room
 from app.engine.tallies import Tally
 from app.outbound.outcome import Code
@@ -30,6 +30,8 @@ class DueDelivery(NamedTuple):
     correlation_id: str | None
     body: str
     occurred_at: int
+    ending: str | None
+    """The code with which the customer has called it off."""
 
 
 class Lease(NamedTuple):
@@ -38,6 +40,8 @@ class Lease(NamedTuple):
     expires_at: int
     lane: LaneState
     """As it was when this was leased."""
+    starts_at: int | None = None
+    """Under a rate limit."""
 
     @property
     def attempt(self) -> int:
@@ -58,12 +62,6 @@ class Lease(NamedTuple):
         )
 
 
-class _Want(NamedTuple):
-    endpoint_pk: int
-    now: int
-    most: int
-
-
 class _Leased(NamedTuple):
     delivery_pk: int
     stage: int
@@ -72,18 +70,22 @@ class _Leased(NamedTuple):
     lease: int
 
 
+_DELIVERIES = f"""SELECT d.pk, w.endpoint_pk, d.created_at, d.decides, d.kind, d.attempts, d.livemode,
+        COALESCE(d.copy_of, d.event_id), d.id, d.event_id, d.event_type, d.correlation_id, d.body,
+        COALESCE(d.occurred_at, d.created_at),
+        CASE WHEN w.is_cancelled THEN '{Code.CANCELLED}' WHEN w.replay_pk IS NOT NULL
+             THEN (SELECT '{Code.REPLAY_STOPPED}' FROM replays WHERE pk = w.replay_pk AND stopped) END
+    FROM waiting w JOIN deliveries d ON d.pk = w.delivery_pk"""
+_BY_KEY = bulk.Query(DeliveryKey, DueDelivery, f"{_DELIVERIES} WHERE w.delivery_pk = r.delivery_pk {{OFFSET 0}}")
 _DUE = {
     stage: bulk.Query(
-        _Want,
+        Want,
         DueDelivery,
-        f"""SELECT d.pk, w.endpoint_pk, d.created_at, d.decides, d.kind, d.attempts, d.livemode,
-                   COALESCE(d.copy_of, d.event_id), d.id, d.event_id, d.event_type, d.correlation_id, d.body,
-                   COALESCE(d.occurred_at, d.created_at)
-            FROM waiting w JOIN deliveries d ON d.pk = w.delivery_pk
+        f"""{_DELIVERIES}
             WHERE w.endpoint_pk = r.endpoint_pk AND w.stage = {stage.value} AND w.due_at <= r.now
             ORDER BY w.due_at LIMIT r.most""",
     )
-    for stage in Stage
+    for stage in SCHEDULED
 }
 _LEASE = bulk.update_each(_Leased, "waiting")
 
@@ -100,38 +102,45 @@ def lease_due(locked: dict[int, LaneState], in_line: list[int], room: Room, now:
             # The room had nothing for it. It keeps its place, and need not be saved.
             del locked[lane.endpoint_pk]
 
+    shares = {pk: locked[pk].within_limit(share, now) for pk, share in shares.items()}
     for stage in (Stage.REFUSED, Stage.FRESH, Stage.RECOVERY):
         wants = (_want(locked[pk], stage, share, now) for pk, share in shares.items())
-        for delivery in _DUE[stage].find(want for want in wants if want.most > 0):
+        for delivery in _due(stage, [want for want in wants if want.most > 0], locked):
             due.append(delivery)
             shares[delivery.endpoint_pk] -= 1
             locked[delivery.endpoint_pk].in_flight += 1
-    for pk, left in shares.items():
+    for pk in shares:
         locked[pk].ready_at = None
-        if locked[pk].gap and not left:
-            locked[pk].gap_until = now + locked[pk].gap
     return _lease(due, locked, now, tally)
 
 
-def _want(lane: LaneState, stage: Stage, share: int, now: int) -> _Want:
+def _due(stage: Stage, wants: list[Want], locked: dict[int, LaneState]) -> list[DueDelivery]:
+    if not (in_order := [want for want in wants if locked[want.endpoint_pk].ordered]):
+        return _DUE[stage].find(wants)
+    others = (want for want in wants if not locked[want.endpoint_pk].ordered)
+    return _DUE[stage].find(others) + _BY_KEY.find(ordering.heads(stage, in_order))
+
+
+def _want(lane: LaneState, stage: Stage, share: int, now: int) -> Want:
     if lane.opens_at(stage) > now:
         # Only tests pass.
-        return _Want(lane.endpoint_pk, AHEAD_OF_ALL, share if stage == Stage.FRESH else 0)
+        return Want(lane.endpoint_pk, AHEAD_OF_ALL, share if stage == Stage.FRESH else 0)
     if stage == Stage.REFUSED and (lane.first_refused_due is None or lane.first_refused_due > now):
         share = 0
     elif stage == Stage.RECOVERY:
         share = min(share, lane.recovery_slots - lane.in_flight)
-    return _Want(lane.endpoint_pk, now, share)
+    return Want(lane.endpoint_pk, now, share)
 
 
 def _reclaim_expired(candidates: list[LaneState], now: int) -> set[int]:
     """What a dead or frozen worker held is due again, at no cost to the customer. Returns the lanes' keys."""
     stale = {lane.endpoint_pk: lane for lane in candidates if lane.first_expiry and lane.first_expiry <= now}
-    expired = _DUE[Stage.LEASED].find(_Want(pk, now, policy.MOST_SLOTS) for pk in stale)
+    expired = _DUE[Stage.LEASED].find(Want(pk, now, policy.MOST_SLOTS) for pk in stale)
     # Dated back, so that they go ahead of whatever arrived in the meantime.
     lanes.PUT_BACK.run(lanes.Due(one.pk, min(one.created_at, now), min(one.created_at, now)) for one in expired)
     for delivery in expired:
         stale[delivery.endpoint_pk].in_flight -= 1
+    ordering.release(ordering.sequences_of(one.pk for one in expired))
     return set(stale)
 
 
@@ -142,6 +151,7 @@ def _share_out(candidates: list[LaneState], room: Room, now: int) -> dict[int, i
     shares, fair = {}, 1 if is_short else max(room.total // max(len(candidates), 1), 1)
     for lane in candidates:
         wanted = min(1 if lane.gap or lane.opens_at(Stage.FRESH) > now else fair, lane.slots - lane.in_flight)
+        wanted = min(wanted, max(lane.within_limit(wanted, now), 1))
         first, slowness_ms = lane.in_flight == 0, lane.slowness_ms(now)
         if share := room.take(wanted, lane.url, slowness_ms, first=first, timing_out=lane.timing_out):
             shares[lane.endpoint_pk] = share
@@ -149,7 +159,7 @@ def _share_out(candidates: list[LaneState], room: Room, now: int) -> dict[int, i
         for lane in candidates:
             has = shares.get(lane.endpoint_pk)
             if has and not lane.gap and lane.opens_at(Stage.FRESH) <= now:
-                wanted = min(lane.slots - lane.in_flight, room.idle_connections(lane.url)) - has
+                wanted = lane.within_limit(min(lane.slots - lane.in_flight, room.idle_connections(lane.url)), now) - has
                 shares[lane.endpoint_pk] += room.take(
                     wanted, lane.url, lane.slowness_ms(now), first=False, timing_out=lane.timing_out, has=has
                 )
@@ -158,6 +168,8 @@ def _share_out(candidates: list[LaneState], room: Room, now: int) -> dict[int, i
 
 def _reason_to_end(lane: LaneState, delivery: DueDelivery) -> Code | None:
     """The endpoint may have changed while the delivery waited."""
+    if delivery.ending:
+        return Code(delivery.ending)
     if (stop := lane.stop) and delivery.kind not in stop.spares:
         return stop.reason
     return None if policy.mode_takes(lane.mode, delivery.livemode) else Code.OTHER_MODE
@@ -172,7 +184,9 @@ def _lease(due: list[DueDelivery], locked: dict[int, LaneState], now: int, tally
             ended[reason].append(fates.Entry(delivery.pk, delivery.endpoint_pk, delivery.created_at, delivery.decides))
             lane.in_flight -= 1
         else:
-            leases.append(Lease(delivery, token, expires_at, lane))
+            leases.append(Lease(delivery, token, expires_at, lane, lane.take_start(now)))
+            if lane.gap:
+                lane.gap_until = now + lane.gap
     for reason, entries in ended.items():
         fates.end(entries, reason, tally)
     _LEASE.run(_Leased(lease.delivery.pk, Stage.LEASED.value, expires_at, now, token) for lease in leases)

@@ -1,17 +1,16 @@
 """The log has no foreign keys: a large one is erased in batches, after its endpoint is gone."""
 
 import json
-import re
 from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Literal
 
-from sqlalchemy import ForeignKey, Index, case, select, text, true
+from sqlalchemy import JSON, ForeignKey, Index, case, false, select, true
 from sqlalchemy.orm import Mapped, column_property, mapped_column
 
 from app.outbound.explanations import ENDINGS, Explanation, explain, explain_ending
 from app.outbound.urls import authority_of
-from app.storage.database import NEVER_REUSE_KEYS, Identifier, Model
+from app.storage.database import NEVER_REUSE_KEYS, Identifier, Model, partial_index
 
 Status = Literal["pending", "succeeded", "failed"]
 
@@ -33,12 +32,6 @@ class Kind(StrEnum):
     """A published event sent again under a new id."""
     TEST = "test"
     """A ping or a sample: it ignores disabling, and its failure counts for nothing."""
-
-
-def _partial_index(name: str, *columns: str, where: str) -> Index:
-    # SQLite uses a partial index only if the query spells its condition the same way.
-    spelled = re.sub(r"^(NOT )?(\w+)(?= AND|$)", lambda flag: f"{flag[2]} = {int(not flag[1])}", where)
-    return Index(name, *columns, sqlite_where=text(spelled), postgresql_where=text(where))
 
 
 class Attempt(Model):
@@ -93,16 +86,16 @@ class Delivery(Model):
     __table_args__ = (
         # The type comes first, so that SQLite cannot prefer this index to the small ones below.
         Index(None, "event_type", *_LOG_ORDER),
-        _partial_index("ix_deliveries_requested_subject", "subject", *_LOG_ORDER, where="requested"),
-        _partial_index("ix_deliveries_requested_event", "event_id", *_LOG_ORDER, where="requested"),
-        _partial_index("ix_deliveries_failed", *_LOG_ORDER, where="failed"),
-        _partial_index("ix_deliveries_dead_letters", *_LOG_ORDER, where="dead_letter"),
-        _partial_index("ix_deliveries_dead_subject", "subject", *_LOG_ORDER, where="dead_letter"),
-        _partial_index("ix_deliveries_dead_event", "event_id", *_LOG_ORDER, where="dead_letter"),
-        _partial_index("ix_deliveries_failed_events", *_LOG_ORDER, where="decides AND failed_at IS NOT NULL"),
-        _partial_index("ix_deliveries_copies", "copy_of", *_LOG_ORDER, where="copy_of IS NOT NULL"),
-        _partial_index("ix_deliveries_dismissed", "dismissal_id", "endpoint_pk", where="dismissal_id IS NOT NULL"),
-        _partial_index("ix_deliveries_purgeable", "created_at", where="NOT dead_letter"),
+        partial_index("ix_deliveries_requested_subject", "subject", *_LOG_ORDER, where="requested"),
+        partial_index("ix_deliveries_requested_event", "event_id", *_LOG_ORDER, where="requested"),
+        partial_index("ix_deliveries_failed", *_LOG_ORDER, where="failed"),
+        partial_index("ix_deliveries_dead_letters", *_LOG_ORDER, where="dead_letter"),
+        partial_index("ix_deliveries_dead_subject", "subject", *_LOG_ORDER, where="dead_letter"),
+        partial_index("ix_deliveries_dead_event", "event_id", *_LOG_ORDER, where="dead_letter"),
+        partial_index("ix_deliveries_failed_events", *_LOG_ORDER, where="decides AND failed_at IS NOT NULL"),
+        partial_index("ix_deliveries_copies", "copy_of", *_LOG_ORDER, where="copy_of IS NOT NULL"),
+        partial_index("ix_deliveries_dismissed", "dismissal_id", "endpoint_pk", where="dismissal_id IS NOT NULL"),
+        partial_index("ix_deliveries_purgeable", "created_at", where="NOT dead_letter"),
         NEVER_REUSE_KEYS,
     )
 
@@ -185,12 +178,18 @@ class Delivery(Model):
 
 
 class Stage(IntEnum):
+    BLOCKED = -2
+    """Another delivery of its sequence has to finish first."""
     REFUSED = -1
     """Its last attempt got a 429. It keeps to its ladder while the others are held."""
     FRESH = 0
     RECOVERY = 1
+    """Of a recovery or a replay."""
     LEASED = 2
 
+
+# The stages that have a time at which they need a worker.
+SCHEDULED = (Stage.REFUSED, Stage.FRESH, Stage.RECOVERY, Stage.LEASED)
 
 # The due time of a test: it goes ahead of any backlog and past any hold, because someone is watching.
 AHEAD_OF_ALL = 0
@@ -200,7 +199,11 @@ class Waiting(Model):
     """One narrow row for each pending delivery. While it is leased, `due_at` is the lease's end."""
 
     __tablename__ = "waiting"
-    __table_args__ = (Index(None, "endpoint_pk", "stage", "due_at"),)
+    __table_args__ = (
+        Index(None, "endpoint_pk", "stage", "due_at"),
+        partial_index("ix_waiting_sequences", "sequence", "event_pk", "delivery_pk", where="sequence IS NOT NULL"),
+        partial_index("ix_waiting_replays", "replay_pk", "delivery_pk", where="replay_pk IS NOT NULL"),
+    )
 
     delivery_pk: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     endpoint_pk: Mapped[int]
@@ -212,6 +215,14 @@ class Waiting(Model):
     scheduled_at: Mapped[datetime] = mapped_column(server_default="0")
     # What went wrong with this row on our side. It waits, uses no attempt, and shows in `status`.
     set_aside: Mapped[str | None]
+    # At an ordered endpoint: those that share this go out one at a time, by `event_pk`. Empty if it waits for none.
+    sequence: Mapped[str | None] = mapped_column(Identifier)
+    event_pk: Mapped[int | None]
+    replay_pk: Mapped[int | None]
+    # Its replay took the place of a dead letter, which comes back if the replay is stopped.
+    was_dead: Mapped[bool] = mapped_column(server_default=false())
+    # While it was in flight. That attempt is its last.
+    is_cancelled: Mapped[bool] = mapped_column(server_default=false())
 
 
 class WakeUp(Model):
@@ -237,6 +248,26 @@ class Recovery(Model):
     queued: Mapped[int] = mapped_column(default=0)
     all_queued: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[datetime]
+
+
+class Replay(Model):
+    """The account's events after `after_pk` and up to `newest_pk` are being queued, a batch at a time."""
+
+    __tablename__ = "replays"
+    __table_args__ = NEVER_REUSE_KEYS
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    endpoint_pk: Mapped[int] = mapped_column(ForeignKey("endpoints.pk", ondelete="CASCADE"), index=True)
+    since: Mapped[datetime]
+    until: Mapped[datetime | None]
+    types: Mapped[list[str]] = mapped_column(JSON)
+    mode: Mapped[str]
+    after_pk: Mapped[int]
+    newest_pk: Mapped[int]
+    total: Mapped[int]
+    queued: Mapped[int] = mapped_column(default=0)
+    all_queued: Mapped[bool] = mapped_column(default=False)
+    stopped: Mapped[bool] = mapped_column(default=False)
 
 
 class Dismissal(Model):

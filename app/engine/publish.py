@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from datetime import timedelta
 from enum import StrEnum
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from app import profile
 from app.accounts import keys
 from app.core import ids
 from app.core.errors import Refusal, Unauthenticated
-from app.engine import fates, lanes, policy
+from app.engine import fates, lanes, ordering, policy
 from app.engine.models import AHEAD_OF_ALL, Kind, Stage
 from app.engine.tallies import Tally
 from app.events import documents, intake
@@ -61,6 +61,10 @@ class NewDelivery(NamedTuple):
     last_error: str | None = None
     attempts: int = 0
 
+    def as_member(self) -> ordering.Member:
+        about = (self.kind, self.event_type, self.livemode, self.subject)
+        return ordering.Member(self.id, self.endpoint_pk, *about, self.copy_of or self.event_id, self.occurred_at)
+
     def missed(self, reason: Code) -> "NewDelivery":
         return self._replace(
             next_attempt_at=None, failed=True, failed_at=self.created_at, dead_letter=True, last_error=reason.value
@@ -79,6 +83,7 @@ class _Subscriber(NamedTuple):
     disabled_at: int | None
     disabled_reason: str | None
     free_since: int | None
+    ordered: int
 
     @property
     def stop(self) -> policy.Stop | None:
@@ -103,8 +108,12 @@ class _Place(NamedTuple):
 _SUBSCRIBERS = bulk.Query(
     _AccountKey,
     _Subscriber,
-    """SELECT e.account_pk, e.pk, e.mode, CAST(e.events AS text), e.disabled_at, e.disabled_reason, a.free_since
+    """SELECT e.account_pk, e.pk, e.mode, CAST(e.events AS text), e.disabled_at, e.disabled_reason, a.free_since,
+              e.ordered
        FROM endpoints e JOIN accounts a ON a.pk = e.account_pk WHERE e.account_pk = r.account_pk {OFFSET 0}""",
+)
+_ORDERED = bulk.Query(
+    lanes.EndpointKey, lanes.EndpointKey, "SELECT pk FROM endpoints WHERE pk = r.endpoint_pk AND ordered {OFFSET 0}"
 )
 _INSERT_DELIVERIES = bulk.insert_each(NewDelivery, "deliveries")
 _INSERT_WAITING = bulk.Statement(
@@ -145,7 +154,8 @@ def _store(new: list[NewEvent]) -> None:
     timed = documents.apply(new) if profile.current().document_state else new
     intake.store([_fan_out(event, subscribers[event.row.account_pk], deliveries) for event in timed])
     outlived = fates.outlived(fates.EventAtEndpoint(one.event_id, one.endpoint_pk) for one in deliveries)
-    enqueue(deliveries, replacing=outlived)
+    ordered = {one.endpoint_pk for of_account in subscribers.values() for one in of_account if one.ordered}
+    _enqueue(deliveries, Stage.FRESH, outlived, ordered)
 
 
 def _subscribers(account_pks: Iterable[int]) -> dict[int, list[_Subscriber]]:
@@ -184,12 +194,20 @@ def enqueue(
     deliveries: Sequence[NewDelivery], stage: Stage = Stage.FRESH, replacing: Sequence[fates.Entry] = ()
 ) -> None:
     """Store deliveries in the caller's transaction, and wake a worker once that is committed."""
+    ordered = _ORDERED.find({lanes.EndpointKey(delivery.endpoint_pk) for delivery in deliveries})
+    _enqueue(deliveries, stage, replacing, {endpoint_pk for (endpoint_pk,) in ordered})
+
+
+def _enqueue(
+    deliveries: Sequence[NewDelivery], stage: Stage, replacing: Sequence[fates.Entry], ordered: Container[int]
+) -> None:
     pending, tally = [delivery for delivery in deliveries if not delivery.failed], Tally()
     fates.hand_over(replacing, tally)
     _INSERT_DELIVERIES.run(deliveries)
     _INSERT_WAITING.run(
         _Place(new.id, stage.value, AHEAD_OF_ALL if new.kind == Kind.TEST else new.created_at) for new in pending
     )
+    ordering.join(new.as_member() for new in pending if new.endpoint_pk in ordered)
     # Lanes come last, so that workers are kept from them only for the length of the commit.
     missed = [delivery for delivery in deliveries if delivery.failed]
     lanes.lock({delivery.endpoint_pk for delivery in missed})

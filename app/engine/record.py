@@ -6,18 +6,25 @@ from typing import NamedTuple
 
 from app import profile
 from app.core import clock
-from app.engine import health, lanes, policy, tallies
+from app.engine import health, lanes, ordering, policy, tallies
 from app.engine.attempt import Result
 from app.engine.lanes import LaneState
 from app.engine.lease import DueDelivery
 from app.engine.models import Kind, Stage
-from app.outbound.outcome import TIMEOUTS, UNUSABLE_URL, Outcome
+from app.outbound.outcome import TIMEOUTS, UNUSABLE_URL, Code, Outcome
 from app.storage import bulk
 
 
 class _Holder(NamedTuple):
     delivery_pk: int
     lease: int
+
+
+class _Held(NamedTuple):
+    delivery_pk: int
+    lease: int
+    is_cancelled: int
+    sequence: str | None
 
 
 class _AttemptRow(NamedTuple):
@@ -58,7 +65,10 @@ class _Failure(NamedTuple):
 
 
 _STILL_HELD = bulk.Query(
-    _Holder, _Holder, "SELECT delivery_pk, lease FROM waiting WHERE delivery_pk = r.delivery_pk AND lease = r.lease"
+    _Holder,
+    _Held,
+    """SELECT delivery_pk, lease, is_cancelled, sequence FROM waiting
+       WHERE delivery_pk = r.delivery_pk AND lease = r.lease""",
 )
 _INSERT_ATTEMPTS = bulk.insert_each(_AttemptRow, "attempts")
 _SUCCEED = bulk.update_each(_Success, "deliveries")
@@ -67,13 +77,14 @@ _FAIL = bulk.update_each(_Failure, "deliveries")
 
 def record(results: Sequence[Result], locked: dict[int, LaneState], tally: tallies.Tally) -> None:
     """The caller holds the lanes. A lane that is missing from `locked` was deleted in the meantime."""
-    ours = set(_STILL_HELD.find(_Holder(result.lease.delivery.pk, result.lease.token) for result in results))
-    batch = _Batch(tally)
+    held = _STILL_HELD.find(_Holder(result.lease.delivery.pk, result.lease.token) for result in results)
+    ours, batch = {row[:2] for row in held}, _Batch(tally, {row.delivery_pk for row in held if row.is_cancelled})
     for result in results:
         lane = locked.get(result.lease.lane.endpoint_pk)
         if lane and (result.lease.delivery.pk, result.lease.token) in ours:
             batch.add(result, lane)
     batch.save()
+    ordering.release({ordering.SequenceKey(row.sequence) for row in held if row.sequence})
 
 
 def _pace(lane: LaneState, result: Result, outcome: Outcome) -> None:
@@ -85,8 +96,8 @@ def _pace(lane: LaneState, result: Result, outcome: Outcome) -> None:
 
 
 class _Batch:
-    def __init__(self, tally: tallies.Tally) -> None:
-        self._rules, self._tally = profile.current().delivery, tally
+    def __init__(self, tally: tallies.Tally, cancelled: set[int]) -> None:
+        self._rules, self._tally, self._cancelled = profile.current().delivery, tally, cancelled
         self._health = health.Changes()
         self._attempts: list[_AttemptRow] = []
         self._successes: list[_Success] = []
@@ -144,7 +155,9 @@ class _Batch:
         self, result: Result, outcome: Outcome, code: str, decision: policy.Decision, lane: LaneState
     ) -> None:
         delivery, retry_at, last_error = result.lease.delivery, decision.retry_at, code
-        if retry_at and (stop := lane.stop) and delivery.kind not in stop.spares:
+        if is_cancelled := delivery.pk in self._cancelled:
+            retry_at, last_error = None, Code.CANCELLED.value
+        elif retry_at and (stop := lane.stop) and delivery.kind not in stop.spares:
             retry_at, last_error = None, stop.reason.value
         failed = retry_at is None
         self._failures.append(
@@ -159,7 +172,7 @@ class _Batch:
                 earlier_error=code,
                 failed=failed,
                 failed_at=clock.now_micros() if failed else None,
-                dead_letter=failed and delivery.decides,
+                dead_letter=failed and delivery.decides and not is_cancelled,
             )
         )
         if retry_at is None:
@@ -167,7 +180,8 @@ class _Batch:
         else:
             stage = Stage.REFUSED.value if outcome.status == 429 else None
             self._again.append(lanes.Due(delivery.pk, retry_at, result.ended_at, stage=stage))
-        self._health.failed(lane, delivery, outcome, result.ended_at, for_good=decision.status == "failed")
+        for_good = decision.status == "failed" and not is_cancelled
+        self._health.failed(lane, delivery, outcome, result.ended_at, for_good=for_good)
 
     def _finish(self, delivery: DueDelivery, *, delivered: bool) -> None:
         self._done.append(lanes.DeliveryKey(delivery.pk))

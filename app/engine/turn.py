@@ -77,9 +77,8 @@ def _lease_alone(endpoint_pk: int) -> list[Lease]:
         until = clock.from_micros(clock.now_micros() + policy.SET_ASIDE_FOR)
         with write():
             lanes.lock([endpoint_pk])
-            due = (
-                (Waiting.endpoint_pk == endpoint_pk) & (Waiting.stage < Stage.LEASED) & (Waiting.due_at <= clock.now())
-            )
+            may_go = Waiting.stage.between(Stage.REFUSED, Stage.RECOVERY)
+            due = (Waiting.endpoint_pk == endpoint_pk) & may_go & (Waiting.due_at <= clock.now())
             first = db.session.scalar(
                 select(Waiting.delivery_pk).where(due).order_by(Waiting.stage, Waiting.due_at).limit(1)
             )

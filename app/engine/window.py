@@ -10,9 +10,9 @@ import structlog
 from gevent.event import Event
 from gevent.pool import Group
 
-from app import endpoints, profile
+from app import profile
 from app.core import clock
-from app.endpoints import credentials
+from app.endpoints import courier, credentials
 from app.endpoints.models import QUICK_MS
 from app.engine import lanes
 from app.engine.attempt import Result, attempt
@@ -83,7 +83,8 @@ class _Allowance:
 class Window:
     def __init__(self, stopping: Event, bell: Bell) -> None:
         self._stopping, self._bell, self._wake = stopping, bell, bell.rung
-        self._sender, self._keyring = endpoints.sender(), credentials.keyring()
+        self._courier, self._keyring = courier.in_this_process(), credentials.keyring()
+        self._sender = self._courier.sender
         self._sends, self._pace = Group(), _Pace()
         self._began: dict[object, float] = {}
         self._timing_out = 0
@@ -170,7 +171,7 @@ class Window:
         )
 
     def _send(self, lease: Lease) -> None:
-        result = attempt(lease, self._sender, self._keyring)
+        result = attempt(lease, self._courier, self._keyring)
         del self._began[gevent.getcurrent()]
         self._timing_out -= lease.lane.timing_out
         self._finished.append(result)

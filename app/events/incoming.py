@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
@@ -45,6 +45,8 @@ Timestamp = Annotated[datetime, BeforeValidator(_timestamp)]
 
 
 class IncomingEvent(Closed):
+    counts_as_sent: ClassVar[bool] = True
+
     account_id: str = Field(max_length=64, pattern=f"^{ID_PATTERN}$")
     type: Annotated[str, AfterValidator(_known_type)]
     livemode: bool
@@ -65,3 +67,9 @@ class IncomingEvent(Closed):
             (path, problem), *further = problems
             raise Unusable(problem, path, *further)
         return data
+
+
+class Sample(IncomingEvent):
+    """A type's example. It comes as often as a customer asks, also if its type is sent only once."""
+
+    counts_as_sent = False

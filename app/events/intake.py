@@ -105,7 +105,7 @@ _LOCK_ACCOUNTS = bulk.Query(
 
 def _once(event: IncomingEvent, account_pk: int) -> _Once | None:
     value = id_in(event.data, profile.current().catalogue.types[event.type].once_per)
-    return _Once(account_pk, event.type, value, event.livemode) if value else None
+    return _Once(account_pk, event.type, value, event.livemode) if value and event.counts_as_sent else None
 
 
 class Intake:

@@ -76,13 +76,8 @@ def progress(endpoint: Endpoint) -> Progress | None:
     if not recoveries or not endpoint.enabled:
         return None
     left = sum(max(recovery.total - recovery.queued, 0) for recovery in recoveries if not recovery.all_queued)
-    queued = select(func.count()).where(Waiting.endpoint_pk == endpoint.pk)
-    left += db.session.scalar(queued.where(Waiting.stage == Stage.RECOVERY)) or 0
-    left += (
-        db.session.scalar(
-            queued.where(Waiting.stage.in_((Stage.REFUSED, Stage.LEASED)), Waiting.home_stage == Stage.RECOVERY)
-        )
-        or 0
-    )
+    elsewhere = Waiting.stage.in_([stage for stage in Stage if stage != Stage.FRESH])
+    queued = (Waiting.endpoint_pk == endpoint.pk, elsewhere, Waiting.home_stage == Stage.RECOVERY)
+    left += db.session.scalar(select(func.count()).where(*queued, Waiting.replay_pk.is_(None))) or 0
     total = max(sum(recovery.total for recovery in recoveries), left)
     return Progress(total - left, total) if left else None

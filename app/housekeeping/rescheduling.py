@@ -48,6 +48,7 @@ def reschedule_next_batch() -> bool:
             for lane in locked.values():
                 step = max(lane.scheduled_at - clock.to_micros(now), 0)
                 lane.held_until, lane.gap_until, lane.scheduled_at = lane.held_until and lane.held_until - step, None, 0
+                lane.limit_until = lane.limit_until and lane.limit_until - step
                 log.warning("clock_stepped_back", endpoint_id=lane.endpoint_id, seconds=step // clock.SECOND)
             lanes.save(locked, clock.to_micros(now))
     return True

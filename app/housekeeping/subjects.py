@@ -10,7 +10,7 @@ from app.accounts.models import Account, Actor
 from app.core import clock
 from app.core.errors import Conflict, Invalid
 from app.core.i18n import Text
-from app.engine import lanes
+from app.engine import lanes, ordering
 from app.engine.models import Delivery, Erasure, Waiting
 from app.engine.tallies import Tally
 from app.events.models import Document, Event, OnceMark
@@ -50,7 +50,9 @@ def _erase_batch(account: Account, subject: str, spared_types: Sequence[str]) ->
         accounts.lock(account)
         lanes.lock(endpoint_pks := [endpoint.pk for endpoint in endpoints.list_all(Actor(account))])
         its_events = (Event.subject == subject) & (Event.account_pk == account.pk) & Event.type.not_in(spared_types)
-        event_pks = db.session.scalars(select(Event.pk).where(its_events).limit(purge.BATCH // 5)).all()
+        # The newest first. At an ordered endpoint, taking the oldest away would let the next go out.
+        newest = select(Event.pk).where(its_events).order_by(Event.received_at.desc())
+        event_pks = db.session.scalars(newest.limit(purge.BATCH // 5)).all()
         found = _its_deliveries(subject, event_pks, endpoint_pks)
         unspared = (query.where(Delivery.event_type.concat("").not_in(spared_types)) for query in found)
         if pks := db.session.scalars(union(*unspared).limit(purge.BATCH)).all():
@@ -98,6 +100,8 @@ def _remove_deliveries(account: Account, pks: Sequence[int]) -> None:
             counts.delivered, counts.failed = counts.delivered - bool(row.delivered_at), counts.failed - row.failed
     # The answer to a resend holds the payload.
     idempotency.forget_those_naming(account.pk, [row.id for row in rows if row.requested])
+    sequences = ordering.sequences_of(pks)
     purge.remove_deliveries(pks)
+    ordering.release(sequences)
     lanes.save(locked, clock.now_micros())
     tally.save()

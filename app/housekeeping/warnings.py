@@ -1,4 +1,4 @@
-"""The mail after an hour of nothing but errors."""
+"""The mails after an hour of nothing but errors, and before a client certificate expires."""
 
 from datetime import timedelta
 
@@ -6,7 +6,7 @@ from sqlalchemy import Select, select
 
 from app.accounts.models import Account
 from app.core import clock
-from app.endpoints import notices
+from app.endpoints import access, notices
 from app.endpoints.models import Endpoint, Lane
 from app.engine import lanes
 from app.storage import quarantine
@@ -27,9 +27,29 @@ def due_a_warning() -> Select[Endpoint]:
             ~Account.is_unserved(),
             # While we cannot send, the endpoint has no chance to do better.
             Lane.own_fault.is_(None),
+            Endpoint.paused_until.is_(None) | (Endpoint.paused_until <= clock.now() - _WARN_AFTER),
             Endpoint.pk.not_in(quarantine.keys("warn")),
         )
     )
+
+
+def certificates_about_to_expire() -> Select[Endpoint]:
+    usable = Endpoint.pk.not_in(quarantine.keys("warn of expiry"))
+    return select(Endpoint).where(Endpoint.certificate_warning_at <= clock.now(), usable)
+
+
+def warn_of_next_expiry() -> bool:
+    endpoint = db.session.scalar(certificates_about_to_expire().limit(1))
+    if endpoint is None:
+        return False
+    with quarantine.on_failure("warn of expiry", endpoint.pk), write():
+        lanes.lock([endpoint.pk])
+        if db.session.scalar(certificates_about_to_expire().where(Endpoint.pk == endpoint.pk)):
+            db.session.refresh(endpoint)
+            assert endpoint.certificate
+            endpoint.certificate_warning_at = access.next_warning(endpoint.certificate.expires_at)
+            notices.mail_expiry(endpoint)
+    return True
 
 
 def warn_next() -> bool:

@@ -14,6 +14,8 @@ class Mail(Model):
 
     id: Mapped[str] = mapped_column(primary_key=True)
     account_pk: Mapped[int] = mapped_column(ForeignKey("accounts.pk", ondelete="CASCADE"), index=True)
+    # Set if it is for an endpoint's alert address, and not for the account's owner.
+    alert_pk: Mapped[int | None] = mapped_column(ForeignKey("alert_addresses.pk", ondelete="CASCADE"))
     recipient: Mapped[str]
     subject: Mapped[str]
     sealed_body: Mapped[str] = mapped_column(info=SEALED)

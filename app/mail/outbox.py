@@ -28,12 +28,15 @@ _GIVE_UP_AFTER = timedelta(days=5)
 log = structlog.get_logger()
 
 
-def queue(account_pk: int, recipient: str, subject: str, body: str, *, has_link: bool = False) -> None:
+def queue(
+    account_pk: int, recipient: str, subject: str, body: str, *, has_link: bool = False, alert_pk: int | None = None
+) -> None:
     with write():
         db.session.add(
             Mail(
                 id=ids.new_uuid(),
                 account_pk=account_pk,
+                alert_pk=alert_pk,
                 recipient=recipient,
                 subject=subject,
                 sealed_body=encryption.seal(body),
@@ -46,7 +49,7 @@ def queue(account_pk: int, recipient: str, subject: str, body: str, *, has_link:
 
 def readdress(account_pk: int, recipient: str) -> None:
     """Warnings follow the account to its new address. Links were for the old one, and are void."""
-    mine = Mail.account_pk == account_pk
+    mine = (Mail.account_pk == account_pk) & Mail.alert_pk.is_(None)
     db.session.execute(delete(Mail).where(mine, Mail.has_link | Mail.given_up_at.is_not(None)))
     db.session.execute(update(Mail).where(mine).values(recipient=recipient, due_at=clock.EPOCH))
 
@@ -85,7 +88,8 @@ def send_next() -> bool:
     log.info("mail_sent", mail_id=mail.id)
     with write():
         is_still_wanted = db.session.scalar(delete(Mail).where(Mail.id == mail.id).returning(Mail.id))
-        db.session.execute(delete(Mail).where(Mail.account_pk == mail.account_pk, Mail.given_up_at.is_not(None)))
+        same_recipient = (Mail.account_pk == mail.account_pk) & (Mail.recipient == mail.recipient)
+        db.session.execute(delete(Mail).where(same_recipient, Mail.given_up_at.is_not(None)))
     if not is_still_wanted:
         transport.file_of(current_settings(), mail.id, mail.account_pk).unlink(missing_ok=True)
     return True

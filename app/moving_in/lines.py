@@ -12,7 +12,7 @@ from app.accounts.details import AccountDetails
 from app.core import exact_json, fields, ids, validation
 from app.core.errors import Invalid, Refusal, SetupError
 from app.core.validation import Closed
-from app.endpoints.fields import ExistingEndpoint
+from app.endpoints.fields import ImportedEndpoint
 from app.profile.catalogue import EVERYTHING
 
 LONGEST_LINE = 1024 * 1024
@@ -24,7 +24,7 @@ class _Account(AccountDetails):
 
 class _Line(Closed):
     account: _Account
-    endpoints: list[ExistingEndpoint] = []
+    endpoints: list[ImportedEndpoint] = []
 
 
 class Item(NamedTuple):
@@ -96,5 +96,6 @@ def _checked(number: int, line: _Line) -> Line:
         with within(f"endpoints[{index}]"):
             values, enabled = unless_given.merged(given.draft()), given.enabled is not False
         named = values._asdict() | {"enabled": enabled}
+        del named["controls"]
         items.append(Item(values, enabled, {name: ids.digest(json.dumps(value))[:32] for name, value in named.items()}))
     return Line(number, line.account, items)

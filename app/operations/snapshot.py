@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import ColumnElement, exists, func, select
 
 from app.core import clock
 from app.endpoints.models import Endpoint, Lane
@@ -58,8 +58,9 @@ def _oldest_due(stage: Stage) -> datetime | None:
         Waiting.stage == stage,
         Waiting.due_at > clock.from_micros(AHEAD_OF_ALL),
     )
+    is_paused = exists().where(Endpoint.pk == Lane.endpoint_pk, Endpoint.paused_until > clock.now())
     return db.session.scalar(
-        select(func.min(first.scalar_subquery())).select_from(Lane).where(Lane.ready_at.is_not(None))
+        select(func.min(first.scalar_subquery())).select_from(Lane).where(Lane.ready_at.is_not(None), ~is_paused)
     )
 
 
@@ -86,7 +87,7 @@ def take() -> Snapshot:
         blocked_endpoints=blocked,
         set_aside=set_aside,
         given_up_mail=given_up_mail,
-        oldest_due_seconds=max(_age(_oldest_due(stage)) for stage in Stage if stage != Stage.LEASED),
+        oldest_due_seconds=max(_age(_oldest_due(stage)) for stage in (Stage.REFUSED, Stage.FRESH, Stage.RECOVERY)),
         dispatch_lag_seconds=_age(session.scalar(select(func.min(Lane.ready_at)).where(~Lane.timing_out))),
         disabled_endpoints=session.scalar(select(func.count()).where(Endpoint.disabled_at.is_not(None))) or 0,
         attempted_endpoints=attempted,

@@ -2,7 +2,9 @@
 
 import time
 from collections import Counter, OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import requests
@@ -12,7 +14,8 @@ from app.core import sockets
 from app.outbound.dialer import Dialer
 from app.outbound.outcome import CONNECT_SECONDS, AttemptFailed
 from app.outbound.response import ClosedUnanswered, Response
-from app.outbound.sessions import Session, Sessions, verified_until
+from app.outbound.sessions import Session, verified_until
+from app.outbound.trust import OwnTls, Trust, Trusts
 from app.outbound.urls import Target
 
 MOST_IDLE_CONNECTIONS = 500
@@ -20,19 +23,21 @@ IDLE_SECONDS = 30
 
 
 class Route(NamedTuple):
-    """A connection is reused only for the same name with the same checked addresses."""
+    """A connection is reused only for the same name with the same checked addresses and certificates."""
 
     host: str
     port: int
     addresses: tuple[str, ...]
+    own: OwnTls | None
 
 
 class Connection:
     """One TLS connection. It stands in for urllib3's pool, so that the bound can span all hosts."""
 
-    def __init__(self, route: Route, dialer: Dialer, sessions: Sessions) -> None:
+    def __init__(self, route: Route, dialer: Dialer, trust: Trust) -> None:
         self.route, self.authority = route, Target(route.host, route.port, "").authority
-        self._dialer, self._sessions = dialer, sessions
+        self._dialer, self.trust, self._sessions = dialer, trust, trust.sessions
+        self.before_writing_again: Callable[[], object] | None = None
         self.sock: Any = None
         self.idle_since: float | None = None
         self._opened_at = 0.0
@@ -40,7 +45,7 @@ class Connection:
     def open(self, seconds: float) -> None:
         earlier = self._sessions.find(self.route)
         try:
-            self.sock = self._dialer.connect(*self.route, seconds=seconds, session=earlier and earlier.ticket)
+            self.sock = self._dialer.connect(*self.route[:3], seconds, self.trust.context, earlier and earlier.ticket)
         except AttemptFailed:
             # The session may be what the server chokes on.
             self._sessions.forget(self.route)
@@ -78,6 +83,8 @@ class Connection:
         # The receiver closed an idle connection as we used it. That is not worth an attempt.
         self.close()
         self.open(CONNECT_SECONDS)
+        if self.before_writing_again:
+            self.before_writing_again()
         return self._exchange(head + body)
 
     def _exchange(self, request: bytes) -> Response:
@@ -97,9 +104,9 @@ class Request(requests.PreparedRequest):
 
 
 class GuardedAdapter(HTTPAdapter):
-    def __init__(self, dialer: Dialer) -> None:
+    def __init__(self, dialer: Dialer, extra_ca_file: Path | None) -> None:
         super().__init__()
-        self._dialer, self._sessions = dialer, Sessions()
+        self._dialer, self._trusts = dialer, Trusts(extra_ca_file, self._close_idle_of)
         self._idle_by_route: dict[Route, list[Connection]] = {}
         self._idle_by_age: OrderedDict[Connection, None] = OrderedDict()
         self.idle_by_authority: Counter[str] = Counter()
@@ -112,10 +119,10 @@ class GuardedAdapter(HTTPAdapter):
                 self._dialer.handshakes.note_exchange_without_one()
                 return connection
             connection.retire()
-        return Connection(route, self._dialer, self._sessions)
+        return Connection(route, self._dialer, self._trusts.of(route.own))
 
     def give_back(self, connection: Connection) -> None:
-        connection.idle_since = time.monotonic()
+        connection.idle_since, connection.before_writing_again = time.monotonic(), None
         self._idle_by_route.setdefault(connection.route, []).append(connection)
         self._idle_by_age[connection] = None
         self.idle_by_authority[connection.authority] += 1
@@ -129,6 +136,12 @@ class GuardedAdapter(HTTPAdapter):
                 return
             self._forget(oldest)
             oldest.retire()
+
+    def _close_idle_of(self, trust: Trust) -> None:
+        """They would keep its context in memory."""
+        for connection in [one for one in self._idle_by_age if one.trust is trust]:
+            self._forget(connection)
+            connection.close()
 
     def _forget(self, connection: Connection) -> None:
         del self._idle_by_age[connection]
@@ -144,7 +157,7 @@ class GuardedAdapter(HTTPAdapter):
         return request.connection
 
     def cert_verify(self, *_args: Any) -> None:
-        """The dialer's context verifies. This hook would load the CA bundle for each connection."""
+        """The connection's context verifies. This hook would load the CA bundle for each connection."""
 
     def request_url(self, request: Any, proxies: Any) -> str:
         return str(request.url)

@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Iterator
 
 from app.outbound.outcome import AttemptFailed, Code, Outcome, OwnFault
+from app.outbound.trust import OwnTls
 
 _OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL}
 
@@ -20,7 +21,16 @@ _VERIFY_CODES = {
     62: Code.TLS_WRONG_NAME,
     64: Code.TLS_WRONG_NAME,
 }
-_CLIENT_CERTIFICATE_ALERTS = {"TLSV13_ALERT_CERTIFICATE_REQUIRED", "SSLV3_ALERT_BAD_CERTIFICATE"}
+_NOT_TRUSTED = {Code.TLS_INCOMPLETE_CHAIN, Code.TLS_SELF_SIGNED, Code.TLS_UNTRUSTED}
+_CLIENT_CERTIFICATE_ALERTS = {
+    "TLSV13_ALERT_CERTIFICATE_REQUIRED",
+    "TLSV1_ALERT_UNKNOWN_CA",
+    "SSLV3_ALERT_BAD_CERTIFICATE",
+    "SSLV3_ALERT_UNSUPPORTED_CERTIFICATE",
+    "SSLV3_ALERT_CERTIFICATE_REVOKED",
+    "SSLV3_ALERT_CERTIFICATE_EXPIRED",
+    "SSLV3_ALERT_CERTIFICATE_UNKNOWN",
+}
 _VAGUE_ALERTS = {"SSLV3_ALERT_HANDSHAKE_FAILURE", "TLSV1_ALERT_INSUFFICIENT_SECURITY"}
 
 _STATUS_CODES = {
@@ -38,7 +48,7 @@ _STATUS_CODES = {
 _STATUS_CLASSES = {2: None, 3: Code.REDIRECT, 5: Code.SERVER_ERROR}
 # AWS WAF, SiteGround, Cloudflare and Vercel. The first two answer 202.
 _CHALLENGE_HEADERS = {"x-amzn-waf-action", "sg-captcha", "cf-mitigated", "x-vercel-mitigated"}
-_NGINX_WANTS_A_CERTIFICATE = "No required SSL certificate was sent"
+_NGINX_ON_CERTIFICATES = ("No required SSL certificate was sent", "The SSL certificate error")
 
 
 def code_for_status(status: int) -> Code | None:
@@ -48,7 +58,7 @@ def code_for_status(status: int) -> Code | None:
 def answered(status: int, headers: list[tuple[str, str]], body: str, *, challenged: bool) -> Outcome:
     if challenged:
         return Outcome(Code.BOT_CHALLENGE, status, headers, body)
-    if status == 400 and _NGINX_WANTS_A_CERTIFICATE in body:
+    if status == 400 and any(words in body for words in _NGINX_ON_CERTIFICATES):
         return Outcome(Code.TLS_CLIENT_CERTIFICATE, status, headers, body)
     return Outcome(code_for_status(status), status, headers, body)
 
@@ -69,6 +79,13 @@ def tls_code(error: ssl.SSLError, *, host: str = "", cipher_agreed: bool = True)
         # TLS 1.2 has one alert for both; only the moment tells them apart.
         return Code.TLS_CLIENT_CERTIFICATE if cipher_agreed else Code.TLS_NO_SHARED_CIPHER
     return Code.TLS_CLIENT_CERTIFICATE if reason in _CLIENT_CERTIFICATE_ALERTS else Code.TLS_HANDSHAKE
+
+
+def given_own_tls(code: Code | None, own: OwnTls) -> Code | None:
+    """The same failure has another remedy if the endpoint brings a certificate or an authority."""
+    if own.identity and code == Code.TLS_CLIENT_CERTIFICATE:
+        return Code.TLS_CLIENT_CERTIFICATE_REJECTED
+    return Code.TLS_OTHER_AUTHORITY if own.authority and code in _NOT_TRUSTED else code
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

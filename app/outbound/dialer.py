@@ -5,14 +5,13 @@ import http.client
 import ssl
 import time
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import certifi
-import gevent.ssl
+import gevent
 from gevent import socket
 
 from app.core.settings import HostPort
@@ -26,15 +25,7 @@ _NO_ROUTE = {errno.ENETUNREACH, errno.ENETDOWN, errno.EHOSTUNREACH, errno.EADDRN
 
 
 class Dialer:
-    def __init__(self, extra_ca_file: Path | None, proxy_url: str | None) -> None:
-        # One context for all connections: loading the roots costs as much as fifty requests.
-        self._tls = gevent.ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._tls.load_verify_locations(certifi.where())
-        if extra_ca_file:
-            self._tls.load_verify_locations(extra_ca_file)
-        self._tls.set_alpn_protocols(["http/1.1"])
-        # Otherwise a server that asks for a certificate after the handshake just hangs up.
-        self._tls.post_handshake_auth = True
+    def __init__(self, proxy_url: str | None) -> None:
         self._proxy = urlsplit(proxy_url) if proxy_url else None
         self.handshakes = Handshakes()
 
@@ -43,8 +34,15 @@ class Dialer:
         return self._proxy is not None
 
     def connect(
-        self, host: str, port: int, addresses: Sequence[str], seconds: float, session: ssl.SSLSession | None
+        self,
+        host: str,
+        port: int,
+        addresses: Sequence[str],
+        seconds: float,
+        context: ssl.SSLContext,
+        session: ssl.SSLSession | None,
     ) -> Any:
+        wrap = partial(context.wrap_socket, server_hostname=host, do_handshake_on_connect=False, session=session)
         deadline, failures = time.monotonic() + seconds, list[AttemptFailed]()
         for index, address in enumerate(addresses):
             others = len(addresses) - index - 1
@@ -52,7 +50,7 @@ class Dialer:
             reach_by = time.monotonic() + _seconds_until(deadline) / min(others + 1, 3)
             try:
                 sock = self.reach(HostPort(address, port), _seconds_until(reach_by))
-                return self._secure(sock, host, max(reach_by, deadline - min(others, 1)), session)
+                return self._secure(sock, host, max(reach_by, deadline - min(others, 1)), wrap)
             except AttemptFailed as failure:
                 failures.append(failure)
         # A bad certificate says more than a second address that is out of reach.
@@ -76,10 +74,10 @@ class Dialer:
             raise (Unreached if code in _SILENCES else AttemptFailed)(code) from None
         return sock
 
-    def _secure(self, sock: Any, host: str, finish_by: float, session: ssl.SSLSession | None) -> Any:
+    def _secure(self, sock: Any, host: str, finish_by: float, wrap: Callable[[Any], Any]) -> Any:
         try:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            sock = self._tls.wrap_socket(sock, server_hostname=host, do_handshake_on_connect=False, session=session)
+            sock = wrap(sock)
             self.handshakes.complete(sock, finish_by)
         except BaseException as error:
             with sock:

@@ -130,7 +130,22 @@ _EXPLANATIONS = {
     ),
     Code.TLS_CLIENT_CERTIFICATE: (
         Text("Your server asks for a TLS client certificate, and we have none."),
-        Text("Do not ask for one on this address. The signature proves that a request is ours."),
+        Text("Give the endpoint a client certificate, or do not ask for one on this address."),
+    ),
+    Code.TLS_CLIENT_CERTIFICATE_REJECTED: (
+        Text("Your server refused the endpoint's client certificate."),
+        Text(
+            "Have it trust the authority that issued the certificate. "
+            "Include the intermediate certificates, and check that it is issued for client authentication."
+        ),
+    ),
+    Code.TLS_CLIENT_CERTIFICATE_EXPIRED: (
+        Text("The endpoint's client certificate has expired, so we did not connect."),
+        Text("Give the endpoint a new client certificate."),
+    ),
+    Code.TLS_OTHER_AUTHORITY: (
+        Text("Your server's TLS certificate comes neither from the endpoint's CA certificate nor from a public one."),
+        Text("Give the endpoint the CA certificate that issued it, and have your server send any intermediate."),
     ),
     Code.TLS_NO_SHARED_CIPHER: (
         Text(
@@ -156,7 +171,7 @@ _EXPLANATIONS = {
     ),
     Code.UNAUTHORIZED: (
         Text("Your server answered 401: it wants credentials, or the signature check failed."),
-        Text("Check the secret. If a gateway asks for a token, add it as a fixed header."),
+        Text("Check the secret. If a gateway asks for a token, add it as a fixed header, or set up OAuth2."),
     ),
     Code.REJECTED_AFTER_ROTATION: (
         Text("Your server answered %(status)s soon after the secret was rotated. It likely has the old one."),
@@ -180,7 +195,7 @@ _EXPLANATIONS = {
     ),
     Code.RATE_LIMITED: (
         Text("Your server answered 429: too many requests. We paused and slowed down."),
-        Text("Raise the rate limit for this path."),
+        Text("Raise the rate limit for this path, or give the endpoint a rate limit that your server can take."),
     ),
     Code.REJECTED: (
         Text("Your server answered %(status)s. Only a 2xx counts as received."),
@@ -193,6 +208,38 @@ _EXPLANATIONS = {
     Code.SERVER_ERROR: (
         Text("Your server answered %(status)s, an error in your application."),
         Text("Search its log for the time of this attempt."),
+    ),
+    Code.OAUTH2_ADDRESS_REFUSED: (
+        Text("We got no OAuth2 token: the token URL now points to a private or reserved address."),
+        Text("Make sure that all its A and AAAA records are public addresses."),
+    ),
+    Code.OAUTH2_UNREACHABLE: (
+        Text("We got no OAuth2 token: the token server could not be reached, or hung up."),
+        Text("Check the token URL, and that the token server is running and reachable from outside."),
+    ),
+    Code.OAUTH2_TIMEOUT: (
+        Text("We got no OAuth2 token: the token server did not answer in time."),
+        Text("Check that the server is up and that no firewall drops requests from outside."),
+    ),
+    Code.OAUTH2_TLS_FAILED: (
+        Text("We got no OAuth2 token: TLS with the token server failed. The log names the fault."),
+        Text("Check the token server's certificate. The endpoint's client and CA certificates apply to it too."),
+    ),
+    Code.OAUTH2_REFUSED: (
+        Text("We got no OAuth2 token: the token server refused our request. The log shows its answer."),
+        Text("Check client id, client secret, scope and audience. If they are right, try the other auth method."),
+    ),
+    Code.OAUTH2_SERVER_ERROR: (
+        Text("We got no OAuth2 token: the token server answered with an error or a redirect. The log shows it."),
+        Text("Check the path in the token URL, and the token server's log."),
+    ),
+    Code.OAUTH2_INVALID_RESPONSE: (
+        Text("We got no OAuth2 token: the token server's answer was not JSON with a bearer access_token."),
+        Text("Check that the token URL is the token endpoint, and not a login or discovery page."),
+    ),
+    Code.OAUTH2_TOKEN_REJECTED: (
+        Text("Your server answered 401 although the OAuth2 token was new."),
+        Text("Check that it takes tokens of this issuer, scope and audience. If it does, check the signing secret."),
     ),
 }
 
@@ -216,4 +263,6 @@ ENDINGS: dict[str, tuple[Text, Text]] = {
         Text("the event was sent again as another delivery"),
         Text("Nothing: that delivery has taken its place."),
     ),
+    Code.CANCELLED: (Text("the delivery was cancelled"), Text("Resend it if you want it after all.")),
+    Code.REPLAY_STOPPED: (Text("its replay was stopped"), Text("Resend it if you want it after all.")),
 }

@@ -3,7 +3,11 @@
 import html
 import json
 import re
-from urllib.parse import quote
+from collections.abc import Iterable
+from urllib.parse import quote, quote_plus
+
+from app.outbound.oauth2 import Client
+from app.outbound.trust import OwnTls
 
 HIDDEN = "[hidden]"
 
@@ -14,13 +18,25 @@ _MASK = re.compile("\0+")
 class Credentials:
     """These exist in memory only."""
 
-    def __init__(self, keys: list[str], headers: dict[str, str]) -> None:
-        self.keys, self.headers = keys, headers
+    def __init__(
+        self,
+        keys: list[str],
+        headers: dict[str, str],
+        tls: OwnTls | None = None,
+        oauth2: Client | None = None,
+        also_hidden: Iterable[str] = (),
+    ) -> None:
+        self.keys, self.headers, self.tls, self.oauth2 = keys, headers, tls, oauth2
         # Also the token alone out of "Bearer TOKEN".
-        values = {*keys, *headers.values(), *(value.rpartition(" ")[2] for value in headers.values())}
+        values = {*keys, *also_hidden, *headers.values(), *(value.rpartition(" ")[2] for value in headers.values())}
+        values |= {oauth2.client_secret} if oauth2 else set()
         spellings = {text for value in values if len(value) >= _SHORTEST_HIDDEN_VALUE for text in _spellings(value)}
         self._confidential = sorted(spellings, key=len, reverse=True)
         self.longest = max(map(len, self._confidential), default=0)
+
+    def with_token(self, token: str, earlier: Iterable[str]) -> "Credentials":
+        headers = self.headers | {"Authorization": f"Bearer {token}"}
+        return Credentials(self.keys, headers, self.tls, self.oauth2, earlier)
 
     def as_log_text(self, raw: bytes, limit: int, charset: str = "utf-8") -> str:
         """The first bytes as text that any database can store. Pass more, so that no cut splits a secret."""
@@ -33,4 +49,5 @@ class Credentials:
 
 def _spellings(value: str) -> set[str]:
     in_json = json.dumps(value)[1:-1]
-    return {value, in_json, in_json.replace("/", "\\/"), html.escape(value), quote(value), quote(value, safe="")}
+    in_urls = (quote(value), quote(value, safe=""), quote_plus(value))
+    return {value, in_json, in_json.replace("/", "\\/"), html.escape(value), *in_urls}

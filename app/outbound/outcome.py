@@ -29,6 +29,9 @@ class Code(StrEnum):
     TLS_INCOMPLETE_CHAIN = "tls_incomplete_chain"
     TLS_UNTRUSTED = "tls_untrusted"
     TLS_CLIENT_CERTIFICATE = "tls_client_certificate_required"
+    TLS_CLIENT_CERTIFICATE_REJECTED = "tls_client_certificate_rejected"
+    TLS_CLIENT_CERTIFICATE_EXPIRED = "tls_client_certificate_expired"
+    TLS_OTHER_AUTHORITY = "tls_other_authority"
     TLS_NO_SHARED_CIPHER = "tls_no_shared_cipher"
     TLS_HANDSHAKE = "tls_handshake_failed"
     BOT_CHALLENGE = "bot_challenge"
@@ -44,6 +47,14 @@ class Code(StrEnum):
     REJECTED = "http_rejected"
     GATEWAY_ERROR = "http_gateway_error"
     SERVER_ERROR = "http_server_error"
+    OAUTH2_ADDRESS_REFUSED = "oauth2_address_refused"
+    OAUTH2_UNREACHABLE = "oauth2_unreachable"
+    OAUTH2_TIMEOUT = "oauth2_timeout"
+    OAUTH2_TLS_FAILED = "oauth2_tls_failed"
+    OAUTH2_REFUSED = "oauth2_refused"
+    OAUTH2_SERVER_ERROR = "oauth2_server_error"
+    OAUTH2_INVALID_RESPONSE = "oauth2_invalid_response"
+    OAUTH2_TOKEN_REJECTED = "oauth2_token_rejected"
     # Reasons for which a delivery ends without an attempt.
     ENDPOINT_DISABLED = "endpoint_disabled"
     TOO_MANY_FAILURES = "too_many_failures"
@@ -51,9 +62,11 @@ class Code(StrEnum):
     PLAN_REQUIRED = "plan_required"
     OTHER_MODE = "other_mode"
     REPLACED = "replaced"
+    CANCELLED = "cancelled"
+    REPLAY_STOPPED = "replay_stopped"
 
 
-TIMEOUTS = frozenset({Code.CONNECT_TIMEOUT, Code.RESPONSE_TIMEOUT, Code.DNS_FAILED})
+TIMEOUTS = frozenset({Code.CONNECT_TIMEOUT, Code.RESPONSE_TIMEOUT, Code.DNS_FAILED, Code.OAUTH2_TIMEOUT})
 UNREACHABLE = frozenset(
     {
         Code.DNS_NOT_FOUND,
@@ -72,6 +85,8 @@ class Outcome:
     status: int | None = None
     headers: list[tuple[str, str]] = field(default_factory=list)
     body: str = ""
+    raw: bytes = field(default=b"", repr=False)
+    """The body as it came, if the caller asked for that. It is never logged."""
 
     def header(self, lower_case_name: str) -> str | None:
         return next((value for name, value in self.headers if name.lower() == lower_case_name), None)

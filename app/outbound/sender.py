@@ -1,13 +1,15 @@
 """One attempt: check the address, send, and read a little of the answer, all by the clock."""
 
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
-from typing import cast
+from typing import NamedTuple, cast
 
 import gevent
 
+from app.core import clock
 from app.core.errors import UrlRejected
 from app.core.i18n import Text
 from app.core.settings import Settings
@@ -26,6 +28,7 @@ from app.outbound.outcome import (
     Unreached,
 )
 from app.outbound.response import Response
+from app.outbound.trust import OwnTls
 from app.outbound.way_out import WayOut, Witnesses
 
 BODY_BYTES = 4096
@@ -45,12 +48,24 @@ _REJECTIONS = {
 }
 
 
+class Terms(NamedTuple):
+    keep_alive: bool = True
+    finish_by: float = math.inf
+    """On the monotonic clock, if that comes before the usual timeout."""
+    before_writing: Callable[[], float] | None = None
+    """Called once the connection stands. It may wait, and returns for how many seconds it did."""
+    raw_bytes: int = 0
+
+
+_USUAL = Terms()
+
+
 class Sender:
     def __init__(self, settings: Settings, timeout_seconds: float, witnesses: Witnesses = tuple) -> None:
         self._timeout_seconds = timeout_seconds
         self._guard = Guard(settings.allowed_destinations, settings.name_server)
-        self._dialer = Dialer(settings.extra_ca_file, settings.egress_proxy)
-        self._adapter = GuardedAdapter(self._dialer)
+        self._dialer = Dialer(settings.egress_proxy)
+        self._adapter = GuardedAdapter(self._dialer, settings.extra_ca_file)
         self._way_out = WayOut(self._guard, self._dialer, witnesses)
         self._connecting_since: dict[object, float] = {}
 
@@ -71,15 +86,18 @@ class Sender:
                 raise UrlRejected(_REJECTIONS[failure.code]) from None
 
     def send(
-        self,
-        url: str,
-        headers: dict[str, str],
-        body: str,
-        credentials: Credentials,
-        *,
-        keep_alive: bool = True,
+        self, url: str, headers: dict[str, str], body: str, credentials: Credentials, terms: Terms = _USUAL
     ) -> Outcome:
         """Raises OwnFault if the receiver is not to blame; any other failure is an outcome."""
+        own = credentials.tls
+        if own and own.identity and own.identity.expires_at <= clock.now_micros():
+            return Outcome(Code.TLS_CLIENT_CERTIFICATE_EXPIRED)
+        outcome = self._send(url, headers, body, credentials, terms)
+        if own:
+            outcome.code = classify.given_own_tls(outcome.code, own)
+        return outcome
+
+    def _send(self, url: str, headers: dict[str, str], body: str, credentials: Credentials, terms: Terms) -> Outcome:
         try:
             target, content = urls.parse_stored(url), body.encode()
         except UrlRejected:
@@ -94,41 +112,45 @@ class Sender:
         wire_headers |= headers
         connection = None
         try:
-            connection, deadline = self._connect(target)
+            connection, deadline = self._connect(target, credentials.tls)
+            connection.before_writing_again = terms.before_writing
+            if terms.before_writing:
+                deadline += terms.before_writing()
+            deadline = min(deadline, terms.finish_by)
             response = self._exchange(target, Request(connection, target.path, wire_headers, content), deadline)
-            outcome = _read(response, deadline, credentials)
+            outcome = _read(response, deadline, credentials, terms.raw_bytes)
         except BaseException as error:
             if connection:
                 connection.close()
             if isinstance(error, AttemptFailed):
                 return Outcome(error.code)
             raise
-        if keep_alive and response.leaves_connection_usable:
+        if terms.keep_alive and response.leaves_connection_usable:
             self._adapter.give_back(connection)
         else:
             connection.retire()
         return outcome
 
-    def _connect(self, target: urls.Target) -> tuple[Connection, float]:
+    def _connect(self, target: urls.Target, own: OwnTls | None) -> tuple[Connection, float]:
         """The connection, and by when its answer is due."""
         started = time.monotonic()
         try:
-            return self._open(target, CONNECT_SECONDS), started + self._timeout_seconds
+            return self._open(target, own, CONNECT_SECONDS), started + self._timeout_seconds
         except AttemptFailed as failure:
             self._rule_out_own_fault(target, failure)
             if not isinstance(failure, Unreached):
                 raise
         # Our way out works, but may have come back only just now.
         started = time.monotonic()
-        return self._open(target, _SECOND_CHANCE_SECONDS), started + self._timeout_seconds
+        return self._open(target, own, _SECOND_CHANCE_SECONDS), started + self._timeout_seconds
 
-    def _open(self, target: urls.Target, seconds: float) -> Connection:
+    def _open(self, target: urls.Target, own: OwnTls | None, seconds: float) -> Connection:
         started = self._connecting_since[gevent.getcurrent()] = time.monotonic()
         seconds = min(seconds, self._timeout_seconds)
         try:
             with _classified(started + seconds):
                 addresses = self._guard.checked_addresses(target, seconds)
-                connection = self._adapter.take(Route(target.host, target.port, addresses))
+                connection = self._adapter.take(Route(target.host, target.port, addresses, own))
                 if connection.sock is None:
                     connection.open(started + seconds - time.monotonic())
             return connection
@@ -187,9 +209,9 @@ def _classified(deadline: float) -> Iterator[None]:
         raise error if isinstance(error, AttemptFailed) else AttemptFailed(code) from None
 
 
-def _read(response: Response, deadline: float, credentials: Credentials) -> Outcome:
+def _read(response: Response, deadline: float, credentials: Credentials, raw_bytes: int) -> Outcome:
     """The status has decided. The body is for the log only, and gets neither much time nor much room."""
-    wanted = BODY_BYTES + 2 * credentials.longest
+    wanted = max(BODY_BYTES + 2 * credentials.longest, raw_bytes)
     if response.has_arrived:
         response.read_body(wanted)
     else:
@@ -204,4 +226,6 @@ def _read(response: Response, deadline: float, credentials: Credentials) -> Outc
             headers.append((credentials.as_log_text(name.encode(), 100), shown))
             room -= len(name) + len(value)
     text = credentials.as_log_text(response.body, BODY_BYTES, response.charset)
-    return classify.answered(response.status, headers, text, challenged=response.is_challenge)
+    outcome = classify.answered(response.status, headers, text, challenged=response.is_challenge)
+    outcome.raw = response.body[:raw_bytes]
+    return outcome

@@ -113,17 +113,17 @@ class Catalogue:
             return name
         raise Invalid((field, self.unknown(name)))
 
-    def subscription(self, typed: Sequence[str], kept: Sequence[str] = ()) -> list[str]:
+    def subscription(self, typed: Sequence[str], kept: Sequence[str] = (), field: str = "events") -> list[str]:
         """What an endpoint has already may stay, also if the profile no longer has such a type."""
         if not typed:
             problem = Text("Choose at least one event type, such as %(name)s.", name=", ".join([*self.types][:3]))
-            raise Invalid(("events", problem))
+            raise Invalid((field, problem))
         asked = list(dict.fromkeys(name.strip() for name in typed))
         for name in asked:
             if EVERYTHING not in name:
-                self.require_known("events", name, also=kept)
+                self.require_known(field, name, also=kept)
             elif name not in kept and not (re.fullmatch(r"[\w.:/*-]{1,100}", name) and self.matching([name])):
                 nearest = spelling.nearest(name, [*filter(None, self.groups), *self.types])
                 problem = Text("The pattern %(name)r matches no event type. The nearest that does is %(nearest)s.")
-                raise Invalid(("events", problem.fill(name=name[:100], nearest=nearest)))
+                raise Invalid((field, problem.fill(name=name[:100], nearest=nearest)))
         return asked

@@ -4,6 +4,7 @@ Reads run outside any transaction, on SQLite and PostgreSQL alike, so they hold 
 request waits for the network. Every change goes through `write()`.
 """
 
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from flask import Flask
 from flask_alembic import Alembic
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy import BigInteger, Connection, Dialect, Integer, MetaData, String, Text, TypeDecorator
+from sqlalchemy import BigInteger, Connection, Dialect, Index, Integer, MetaData, String, Text, TypeDecorator, text
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError, ProgrammingError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import DeclarativeBase
@@ -59,6 +60,12 @@ class Instant(TypeDecorator[datetime]):
 RowKey = BigInteger().with_variant(Integer(), "sqlite")
 Identifier = String().with_variant(String(collation="C"), "postgresql")
 NEVER_REUSE_KEYS = {"sqlite_autoincrement": True}
+
+
+def partial_index(name: str, *columns: str, where: str) -> Index:
+    # SQLite uses a partial index only if the query spells its condition the same way.
+    spelled = re.sub(r"^(NOT )?(\w+)(?= AND|$)", lambda flag: f"{flag[2]} = {int(not flag[1])}", where)
+    return Index(name, *columns, sqlite_where=text(spelled), postgresql_where=text(where))
 
 
 class Model(DeclarativeBase):

@@ -17,6 +17,8 @@ SENDS_PER_ACCOUNT = RateLimitItemPerMinute(60, namespace="sends")
 PASSWORDS_PER_EMAIL = RateLimitItemPerMinute(10, 15, namespace="password")
 SIGN_INS_PER_CLIENT = RateLimitItemPerMinute(30, namespace="sign-in")
 RESET_MAILS_PER_EMAIL = RateLimitItemPerHour(5, namespace="reset")
+CONFIRMATIONS_PER_ACCOUNT = RateLimitItemPerHour(30, namespace="confirmation")
+PKCS12_FILES_PER_ACCOUNT = RateLimitItemPerMinute(6, namespace="pkcs12")
 
 
 @per_app

@@ -24,10 +24,14 @@ _PAUSE_AFTER_FAILURE_SECONDS = 1.0
 log = structlog.get_logger()
 
 
+def fits_a_socket(path: Path) -> bool:
+    return len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH
+
+
 def private_socket(settings: Settings) -> Path:
     """Where the Redis server of `serve` listens. The kernel limits the length of that path."""
     path = settings.data_dir / "redis.sock"
-    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+    if fits_a_socket(path):
         return path
     return Path(tempfile.gettempdir()) / f"ratum-{os.getuid()}-{ids.digest(str(path))[:16]}" / path.name
 

@@ -9,7 +9,7 @@ from gevent.event import Event
 from gevent.pool import Pool
 from sqlalchemy import Select, select
 
-from app.actions import dismissal, recovery, switching
+from app.actions import dismissal, recovery, replaying, sorting, switching
 from app.core.runtime import per_app
 from app.engine import lanes
 from app.engine.window import Window
@@ -51,7 +51,7 @@ def send_mail() -> None:
 
 
 def warn() -> None:
-    _take_turns(warnings.warn_next)
+    _take_turns(warnings.warn_next, warnings.warn_of_next_expiry)
 
 
 def reschedule() -> None:
@@ -59,7 +59,13 @@ def reschedule() -> None:
 
 
 def finish_actions() -> None:
-    _take_turns(switching.end_next_batch, recovery.queue_next_batch, dismissal.next_batch)
+    _take_turns(
+        switching.end_next_batch,
+        sorting.next_batch,
+        recovery.queue_next_batch,
+        replaying.next_batch,
+        dismissal.next_batch,
+    )
 
 
 def purge_log() -> None:
@@ -82,9 +88,11 @@ def due_for_housekeeping() -> list[str]:
 
     due = {
         send_mail: not mail_under_way().full() and outbox.any_due(),
-        warn: any_of(warnings.due_a_warning()),
+        warn: any_of(warnings.due_a_warning(), warnings.certificates_about_to_expire()),
         reschedule: any_of(rescheduling.lanes_from_the_future()),
-        finish_actions: any_of(recovery.unfinished(), dismissal.unfinished())
+        finish_actions: any_of(
+            sorting.unfinished(), recovery.unfinished(), replaying.unfinished(), dismissal.unfinished()
+        )
         or switching.next_with_deliveries_to_end(),
         purge_log: any_of(erasure.unfinished()) or purge.is_due(),
     }

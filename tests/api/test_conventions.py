@@ -54,9 +54,9 @@ def test_unknown_routes_and_methods_are_problems(customer):
 
 
 @pytest.mark.parametrize(
-    ("accepted", "word"), [(None, "gibt"), ("fr", "gibt"), ("en-GB,de;q=0.5", "such"), ("de-CH,en;q=0.8", "gibt")]
+    ("accepted", "word"), [(None, "gibt"), ("es", "gibt"), ("en-GB,de;q=0.5", "such"), ("de-CH,en;q=0.8", "gibt")]
 )
-def test_details_are_german_unless_english_is_preferred(customer, accepted, word):
+def test_details_are_german_unless_another_of_our_languages_is_preferred(customer, accepted, word):
     assert word in customer.api.get(f"/webhooks/{new_id()}", headers={"Accept-Language": accepted}).json()["detail"]
 
 

@@ -22,6 +22,10 @@ def test_a_new_endpoint_has_the_documented_fields_and_defaults(customer, hook):
         "enabled": True,
         "disabled_reason": None,
         "consecutive_failures": 0,
+        **dict.fromkeys(("rate_limit", "paused_until", "oauth2", "client_certificate", "ca_certificate")),
+        "ordered": False,
+        "alert_emails": [],
+        "unconfirmed_alert_emails": [],
     }
 
 

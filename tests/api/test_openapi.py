@@ -66,8 +66,9 @@ def fuzz(operation, mode, api, real_ids, receiver):
             for event in case.body.get("events") or [] if is_batch(case) else []:
                 event["account_id"] = real_ids["id"]
         # No made-up URL may become an endpoint: deliveries go to our own receiver only.
-        if isinstance(case.body, dict) and isinstance(case.body.get("url"), str):
-            case.body["url"] = f"{receiver.hook().url}/{case.body['url']}"
+        for part, name in ((case.body, "url"), (isinstance(case.body, dict) and case.body.get("oauth2"), "token_url")):
+            if isinstance(part, dict) and isinstance(part.get(name), str):
+                part[name] = f"{receiver.hook().url}/{part[name]}"
         case.call_and_validate(headers={"Authorization": f"Bearer {api.token}"}, checks=CHECKS)
 
     run()

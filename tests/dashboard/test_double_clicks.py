@@ -51,7 +51,7 @@ def enter(browse, customer):
 def test_a_double_click_does_each_thing_once_and_shows_its_answer(browse, service, customer, hook):
     page = enter(browse, customer)
     page.goto(f"{service.url}/profil/webhooks/neu")
-    page.get_by_label("URL").fill(hook.url)
+    page.get_by_label("URL", exact=True).fill(hook.url)
     double_click(page, "Add endpoint")
     first = page.locator("#secret").inner_text()
     double_click(page, "Deutsch")
@@ -140,7 +140,7 @@ def test_forms_in_other_tabs_outlive_a_new_sign_in_and_a_sign_out(browse, servic
     old_tab = enter(browse, customer)
     tabs = [browse(f"{service.url}/profil/webhooks/neu", old_tab) for _ in range(3)]
     for tab in tabs:
-        tab.get_by_label("URL").fill(hook.url)
+        tab.get_by_label("URL", exact=True).fill(hook.url)
 
     def sign_in_anew():
         tab = browse(customer.sign_in_link(), old_tab)

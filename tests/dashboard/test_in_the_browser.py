@@ -26,11 +26,11 @@ def test_a_new_customer_gets_from_sign_in_to_a_verified_test_event(service, open
     press(page, "Anmelden")
 
     press(page, "Endpoint hinzufügen")
-    page.get_by_label("URL").fill(hook.url.replace("https", "http"))
+    page.get_by_label("URL", exact=True).fill(hook.url.replace("https", "http"))
     page.get_by_label("Beschreibung").fill("Shop")
     press(page, "Endpoint hinzufügen")
     expect(page.locator("#url-error")).to_contain_text("Nur https://")
-    page.get_by_label("URL").fill(hook.url)
+    page.get_by_label("URL", exact=True).fill(hook.url)
     press(page, "Endpoint hinzufügen")
     secret = page.locator("#secret").inner_text()
     if javascript:
@@ -54,7 +54,7 @@ def test_a_new_customer_gets_from_sign_in_to_a_verified_test_event(service, open
 def test_reload_and_back_neither_show_the_secret_again_nor_make_another(open_page, customer, hook):
     page = open_page(customer)
     press(page, "Add endpoint")
-    page.get_by_label("URL").fill(hook.url)
+    page.get_by_label("URL", exact=True).fill(hook.url)
     page.get_by_role("button", name="Add endpoint").click()
     expect(page.locator("#secret")).to_contain_text("ratum_whsec_")
     press(page, "To the endpoint")

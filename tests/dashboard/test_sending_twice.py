@@ -1,10 +1,12 @@
 """Every form can be sent twice, and does what its page showed. The browser's side is in test_double_clicks.py."""
 
+import json
 import re
 
 import gevent
 import pytest
 
+from tests.controls.helpers import from_now
 from tests.support.basics import new_id, wait_for
 from tests.support.pages import Visitor, signed_in, text_of
 
@@ -60,6 +62,12 @@ def test_every_form_that_is_sent_again_changes_nothing_and_gets_its_first_answer
     twice(endpoint.page, f"{endpoint.page}/deaktivieren"), twice(endpoint.page, f"{endpoint.page}/aktivieren")
     assert re.search("again: [1-9]", twice(endpoint.page, f"{endpoint.page}/nachholen").text)
     wait_for(lambda: not endpoint.deliveries(status="pending"))
+    endpoint.patch(paused_until=from_now(hours=1), alert_emails=[colleague := f"{new_id()}@example.ch"])
+    asked = {"since": "2020-01-01T00:00", "until": "", "types": ["document.sent"]}
+    assert "0 of 4" in twice(f"{endpoint.page}/replay", shown=json.dumps(asked), start="", **asked).text
+    twice(endpoint.page, f"{endpoint.page}/zustellungen/{endpoint.deliveries()[0]['id']}/abbrechen")
+    twice(endpoint.page, f"{endpoint.page}/replay/anhalten"), twice(endpoint.page, f"{endpoint.page}/fortsetzen")
+    assert "Confirmed" in twice(smtp.link_mailed_to(colleague)).text
     assert "is deleted" in twice(f"{endpoint.page}/loeschen").text
     twice("/profil/konto", language="en", time_zone="UTC")
 

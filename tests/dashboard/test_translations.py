@@ -1,9 +1,15 @@
 import re
 
+import pytest
 from babel.messages import extract, pofile
 
-from app.core.i18n import GERMAN_CATALOGUE
+from app import profile
+from app.core.i18n import CATALOGUES
+from tests.support.basics import wait_for
+from tests.support.pages import signed_in, text_of
 from tests.support.service import ROOT
+
+pytestmark = pytest.mark.parametrize("language", ["de", "fr", "it"])
 
 
 def source_texts():
@@ -15,8 +21,8 @@ def source_texts():
     }
 
 
-def catalogue():
-    with GERMAN_CATALOGUE.open("rb") as file:
+def catalogue(language):
+    with (CATALOGUES / f"{language}.po").open("rb") as file:
         return {message.id: message.string for message in pofile.read_po(file) if message.id and not message.fuzzy}
 
 
@@ -24,14 +30,28 @@ def forms(text):
     return [text] if isinstance(text, str) else list(text)
 
 
-def test_every_text_has_a_german_translation_and_none_is_left_over():
-    translated = {english for english, german in catalogue().items() if all(forms(german))}
-    assert source_texts() - translated == set()
-    assert translated - source_texts() == set()
+def test_every_text_has_a_translation_and_none_is_left_over(language):
+    translated, texts = {english for english, other in catalogue(language).items() if all(forms(other))}, source_texts()
+    assert (texts - translated, translated - texts) == (set(), set())
+    assert all(language in kind.description for kind in profile.current().catalogue.types.values())
 
 
-def test_translations_keep_their_placeholders_and_are_swiss_and_informal():
-    for english, german in catalogue().items():
-        for source, translation in zip(forms(english), forms(german), strict=True):
+def test_translations_keep_their_placeholders_and_german_is_swiss_and_informal(language):
+    for english, other in catalogue(language).items():
+        for source, translation in zip(forms(english), forms(other), strict=True):
+            assert "%" not in re.sub(r"%\(\w+\)\w|%%", "", translation), translation
             assert sorted(re.findall(r"%\(\w+\)\w", source)) == sorted(re.findall(r"%\(\w+\)\w", translation))
             assert not re.search(r"ß|[a-z,] (Sie|Ihr\w*|Ihnen)\b", translation), translation
+
+
+def test_pages_mails_and_errors_speak_the_language(service, receiver, smtp, language):
+    customer, words = service.customer(language=language), catalogue(language)
+    endpoint = customer.endpoint(receiver.hook(404).url, description="Shop")
+    customer.publish(3)
+    endpoint.settled(3)
+    page = signed_in(customer).get(endpoint.page)
+    assert f'<html lang="{language}-CH">' in page.text and words["Delete endpoint"].split()[0] in text_of(page)
+    (mail,) = wait_for(lambda: smtp.to(customer.email))
+    assert mail["Subject"] == words["Webhook endpoint disabled: %(name)s"] % {"name": "Shop"}
+    answer = customer.api.get("/webhooks/none", headers={"Accept-Language": f"{language}-CH"})
+    assert answer.json()["detail"] == words["There is no such endpoint."]

@@ -1,5 +1,10 @@
 """A walk through every page, with long URLs, a full log and endpoints in every state."""
 
+from datetime import UTC, datetime, timedelta
+
+import trustme
+
+from tests.controls.helpers import from_now, pem_of
 from tests.support.basics import new_id
 from tests.support.receivers import answer
 
@@ -101,8 +106,46 @@ def every_page(service, receiver, smtp, page):
     page.locator("main [name=form_token]").evaluate("field => field.value = 'another:account'")
     submit()
     yield "sign-in-first"
+    yield from _pages_of_the_controls(service, receiver, smtp, page, visit, submit)
+    visit(customer.sign_in_link())
+    submit()
     customer.set_plan("free")
     visit("/profil/webhooks")
     yield "free-plan"
     visit("/profil/webhooks/neu")
     yield "402"
+
+
+def _pages_of_the_controls(service, receiver, smtp, page, visit, submit):
+    """In French, whose texts are the longest."""
+    customer, bank, colleague = service.customer(language="fr"), trustme.CA(), f"{new_id()}@example.ch"
+    customer.publish(4)
+    endpoint = customer.endpoint(
+        receiver.hook().url,
+        description="Banque",
+        rate_limit=5,
+        paused_until=from_now(hours=3),
+        ordered=True,
+        oauth2={"token_url": receiver.hook().url, "client_id": "ratum", "client_secret": new_id()},
+        client_certificate=pem_of(bank.issue_cert("a.test", not_after=datetime.now(UTC) + timedelta(days=20))),
+        ca_certificate=bank.cert_pem.bytes().decode(),
+        alert_emails=[colleague],
+    )
+    customer.publish(2, data={"document_id": new_id()})
+    behind = endpoint.deliveries()[0]
+    visit(customer.sign_in_link())
+    submit()
+    visit(f"{endpoint.page}/replay")
+    page.locator("#since").fill("2026-01-01T00:00")
+    submit()
+    yield "replay"
+    submit("[name=start]")
+    yield "endpoint-with-controls"
+    for name, path in {
+        "edit-controls": f"{endpoint.page}/bearbeiten",
+        "delivery-waiting": f"{endpoint.page}/zustellungen/{behind['id']}",
+        "list-in-french": "/profil/webhooks",
+        "alerts": smtp.link_mailed_to(colleague),
+    }.items():
+        visit(path)
+        yield name

@@ -5,11 +5,15 @@ import re
 import pytest
 from sqlalchemy import event
 
-from app.engine import fates
+from app.actions import replaying
+from app.engine import fates, ordering
+from app.engine.models import Stage
 from app.events import intake
 from app.history import dead_letters, log
 from app.storage.database import db, sqlite_driver, write
 from tests.delivery.test_state_machine import new_endpoint, publish
+
+LOG_INDEX = "ix_deliveries_event_type_endpoint_pk_created_at_pk"
 
 
 @pytest.fixture
@@ -57,6 +61,10 @@ def test_publishing_looks_for_earlier_tries_by_the_events_id(app_context):
     [
         (fates._NOT_ARRIVED, ["ix_deliveries_dead_event", "ix_deliveries_requested_event", "ix_deliveries_copies"]),
         (intake._MARKS, ["pk_once_marks"]),
+        (replaying._TRIES, [LOG_INDEX, "ix_deliveries_requested_event", "ix_deliveries_copies"]),
+        (ordering._CANDIDATES[Stage.FRESH], ["ix_waiting_endpoint_pk_stage_due_at", "ix_waiting_sequences"]),
+        (ordering._TAIL, ["ix_waiting_sequences"]),
+        (ordering._RELEASE, ["pk_waiting", "ix_waiting_sequences"]),
     ],
 )
 def test_postgresql_finds_an_events_rows_by_their_key_however_few_there_were(postgresql, app_context, query, indexes):
@@ -67,4 +75,4 @@ def test_postgresql_finds_an_events_rows_by_their_key_however_few_there_were(pos
             run(f"PREPARE asked AS {query._postgresql}")
             plan = "\n".join(run("EXPLAIN EXECUTE asked('[]')").scalars())
             run("DEALLOCATE asked")
-        assert re.findall(r"Index Scan using (\w+)", plan) == indexes, plan
+        assert set(re.findall(r"Scan using (\w+)", plan)) == set(indexes), plan

@@ -21,9 +21,10 @@ from sqlalchemy import select
 
 from app import accounts, endpoints
 from app.accounts.models import Actor
-from app.actions import dismissal, recovery, resending, switching, testing
+from app.actions import cancelling, dismissal, recovery, replaying, resending, switching, testing
 from app.core import clock
 from app.core.errors import Conflict, PlanRequired
+from app.endpoints.controls import Controls
 from app.endpoints.models import Endpoint
 from app.engine import policy
 from app.engine import publish as engine
@@ -42,6 +43,7 @@ from app.storage.database import db
 from tests.support.basics import new_id
 
 EXAMPLES = int(os.environ.get("EXAMPLES", 20))
+DOCUMENTS = [new_id() for _ in range(2)]
 KOLKATA = ZoneInfo("Asia/Kolkata")
 OUTCOMES = {
     **{status: Outcome(code_for_status(status), status) for status in (200, 404, 429, 500)},
@@ -71,9 +73,11 @@ def new_endpoint():
     return actor, endpoints.create(actor, endpoints.Draft(urls.parse("https://a.test")))[0]
 
 
-def publish(actor, count):
+def publish(actor, count, document=None):
     event = {"account_id": actor.account.id, "type": "document.sent", "livemode": True}
-    events = [IncomingEvent(**event, data={"document_id": new_id(), "status": "pending"}) for _ in range(count)]
+    events = [
+        IncomingEvent(**event, data={"document_id": document or new_id(), "status": "pending"}) for _ in range(count)
+    ]
     return [receipt.id for receipt in engine.publish(events)]
 
 
@@ -93,19 +97,78 @@ class Deliveries(RuleBasedStateMachine):
         self.time, (self.actor, self.endpoint) = time, new_endpoint()
         self.published, self.got, self.dismissed = set(), set(), set()
         self.leases, self.finished, self.dismissal_id = [], {}, None
+        self.accepted, self.dismissed_before_replay, self.last_start = [], set(), 0
 
-    @initialize()
-    def begin_with_work(self):
-        self.publish(3)
+    @initialize(ordered=st.booleans())
+    def begin_with_work(self, ordered):
+        self.control(ordered=ordered)
+        self.publish(3, DOCUMENTS[0])
         self.lease()
 
-    @rule(count=st.integers(1, 4))
-    def publish(self, count):
-        self.published.update(publish(self.actor, count))
+    @rule(count=st.integers(1, 4), document=st.sampled_from([*DOCUMENTS, None]))
+    def publish(self, count, document):
+        self.accepted += publish(self.actor, count, document)
+        self.published.update(self.accepted[-count:])
 
     @rule()
     def lease(self):
-        self.leases += turn([], Room(10, 10, 10))
+        self.take_turn([])
+
+    def take_turn(self, results):
+        """No lease may break a control."""
+        began, leases = clock.now(), turn(results, Room(10, 10, 10))
+        self.leases += leases
+        db.session.refresh(endpoint := self.endpoint)
+        waiting = db.session.execute(
+            select(Delivery, Waiting.lease)
+            .join(Waiting, Waiting.delivery_pk == Delivery.pk)
+            .where(Waiting.endpoint_pk == endpoint.pk, Delivery.kind != "test")
+        ).all()
+        for lease in leases:
+            if endpoint.rate_limit:
+                assert lease.starts_at - self.last_start >= clock.SECOND / endpoint.rate_limit
+                self.last_start = lease.starts_at
+            for mine in (one for one, _lease in waiting if one.pk == lease.delivery.pk):
+                assert not (endpoint.paused_until and endpoint.paused_until > clock.now() > began)
+                for other, in_flight in waiting if endpoint.ordered else ():
+                    if other is not mine and other.subject == mine.subject:
+                        assert not in_flight
+                        assert self.accepted.index(other.published_as) >= self.accepted.index(mine.published_as)
+
+    def control(self, **controls):
+        with suppress(PlanRequired):
+            switching.update_endpoint(self.endpoint, endpoints.Draft(controls=Controls(**controls)))
+
+    @rule(ordered=st.booleans(), rate=st.sampled_from([False, 0.5, 200]), seconds=st.sampled_from([0, 0, 20]))
+    def set_controls(self, ordered, rate, seconds):
+        self.last_start *= bool(self.endpoint.rate_limit)
+        self.control(
+            ordered=ordered, rate_limit=rate, paused_until=bool(seconds) and clock.now() + timedelta(0, seconds)
+        )
+
+    @precondition(lambda self: self.published)
+    @rule(data=st.data())
+    def cancel(self, data):
+        with suppress(Conflict):
+            cancelling.cancel(self.actor, self.endpoint, self.any_delivery(data).id)
+
+    @rule(stops=st.booleans())
+    def replay(self, stops):
+        pending = {one.published_as for one in self.deliveries() if one.status == "pending"}
+        with suppress(Conflict, PlanRequired):
+            replaying.start(self.endpoint, replaying.plan(self.endpoint, self.endpoint.created_at, None, None))
+            self.dismissed_before_replay = (self.dismissed_before_replay & pending) | (self.dismissed - pending)
+            self.dismissed &= pending
+        if stops:
+            replaying.stop(self.endpoint)
+
+    def note_what_was_called_off(self):
+        for one in self.deliveries():
+            was_dismissed = one.published_as in self.dismissed_before_replay
+            if one.decides and (
+                one.last_error == "cancelled" or (one.last_error == "replay_stopped" and was_dismissed)
+            ):
+                self.dismissed.add(one.published_as)
 
     @precondition(lambda self: self.leases)
     @rule(data=st.data())
@@ -123,7 +186,7 @@ class Deliveries(RuleBasedStateMachine):
                     "it arrived twice unasked"
                 )
                 self.got.add(lease.delivery.published_as)
-        self.leases += turn(results, Room(10, 10, 10))
+        self.take_turn(results)
 
     @precondition(lambda self: self.leases)
     @rule()
@@ -195,6 +258,7 @@ class Deliveries(RuleBasedStateMachine):
         self.change_plan("paid")
         self.endpoint = endpoints.create(self.actor, endpoints.Draft(urls.parse("https://a.test")))[0]
         self.published, self.got, self.dismissed, self.dismissal_id = set(), set(), set(), None
+        self.last_start = 0
 
     def any_delivery(self, data):
         deliveries = self.deliveries()
@@ -208,6 +272,7 @@ class Deliveries(RuleBasedStateMachine):
 
     @invariant()
     def log_counts_chart_and_dead_letters_agree_with_the_receiver(self):
+        self.note_what_was_called_off()
         events = [one for one in self.listed() if one.kind != "test"]
         by_fate = {fate: {one.published_as for one in events if one.fate == fate} for fate in Fate}
         assert sorted(one.published_as for one in events) == sorted(self.published)
@@ -229,6 +294,11 @@ class Deliveries(RuleBasedStateMachine):
         db.session.refresh(lane := self.endpoint.lane)
         assert lane.in_flight == sum(one.stage == Stage.LEASED for one in waiting) <= policy.MOST_SLOTS
         assert lane.ready_at or not waiting
+        for sequence in {one.sequence for one in waiting if one.stage == Stage.BLOCKED}:
+            members = sorted(
+                (one for one in waiting if one.sequence == sequence), key=lambda one: (one.event_pk, one.delivery_pk)
+            )
+            assert members[0].stage != Stage.BLOCKED or any(one.lease for one in members), "it would wait for ever"
         attempts = db.session.execute(select(Attempt.delivery_pk, Attempt.number).order_by(Attempt.number)).all()
         for one in deliveries:
             assert [number for pk, number in attempts if pk == one.pk] == list(range(1, one.attempts + 1))
@@ -240,14 +310,19 @@ class Deliveries(RuleBasedStateMachine):
         """From any state, one click and a working receiver bring home every event that was not dismissed."""
         try:
             self.change_plan("paid")
-            self.recover()
             self.kill_worker()
-            self.wait(400)
-            while self.leases:
-                ended, self.leases = self.leases, []
-                # Past any gap that a 429 has left.
-                self.time.micros += 6 * clock.SECOND
-                self.record([result(lease, 200) for lease in ended])
+            # What a stopped replay had in flight becomes a dead letter in the first round.
+            for _round in range(2):
+                self.recover()
+                self.wait(400)
+                for _turn in range(500):
+                    if not counts.has_waiting(self.endpoint):
+                        break
+                    ended, self.leases = self.leases, []
+                    # Past any gap that a 429 or the rate limit has left.
+                    self.time.micros += 6 * clock.SECOND
+                    self.record([result(lease, 200) for lease in ended])
+            self.note_what_was_called_off()
             assert self.got == self.published - self.dismissed
             self.log_counts_chart_and_dead_letters_agree_with_the_receiver()
         finally:

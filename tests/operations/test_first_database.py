@@ -89,6 +89,9 @@ def all_rows(service, like=None):
         table: sorted(map(repr, service.sql(f"SELECT {', '.join(map(today, names))} FROM {today(table)}")))
         for table, names in columns.items()
     }
+    if "sqlite_sequence" in rows:
+        # Rebuilding a table that never had a row gives it this entry, which means the same as none.
+        rows["sqlite_sequence"] = [row for row in rows["sqlite_sequence"] if not row.endswith(", 0)")]
     return columns, rows
 
 

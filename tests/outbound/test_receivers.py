@@ -211,5 +211,5 @@ def test_running_out_of_file_descriptors_is_our_own_fault(send, receiver, host):
 
 
 @pytest.mark.parametrize("code", Code)
-def test_every_code_is_explained_in_both_languages(code):
-    assert explain(code, 418).render("de") != explain(code, 418).render("en")
+def test_every_code_is_explained_in_each_language(code):
+    assert len({explain(code, 418).render(language) for language in ("de", "fr", "it", "en")}) == 4

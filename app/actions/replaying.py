@@ -1,0 +1,224 @@
+"""Replay: sending an endpoint the stored events of a period, whether or not it has had them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Select, and_, delete, exists, func, select, update
+
+from app import endpoints, profile
+from app.actions import resending
+from app.core import clock, ids
+from app.core.errors import Conflict, Invalid
+from app.core.i18n import Text
+from app.endpoints.models import Endpoint
+from app.engine import fates, lanes, policy
+from app.engine.models import Kind, Replay, Stage, Waiting
+from app.engine.publish import NewDelivery, enqueue
+from app.engine.tallies import Tally
+from app.events.models import Event
+from app.history import replays
+from app.outbound.outcome import Code
+from app.storage import bulk, quarantine
+from app.storage.database import after_commit, db, work_through, write
+
+MOST_AT_ONCE = 10
+
+_BATCH = 250
+
+
+class _EventAtEndpoint(NamedTuple):
+    event_id: str
+    endpoint_pk: int
+    event_type: str
+    received_at: int
+
+
+class _Try(NamedTuple):
+    published_as: str
+    id: str
+    pk: int
+    created_at: int
+    decides: bool
+    is_pending: bool
+    failed: bool
+    dead_letter: bool
+    error: str | None
+
+
+class _Mark(NamedTuple):
+    id: str
+    replay_pk: int
+    was_dead: bool
+
+
+_TRIES = bulk.Query(
+    _EventAtEndpoint,
+    _Try,
+    " UNION ALL ".join(
+        f"""SELECT * FROM (
+                SELECT r.event_id AS asked, id, pk, created_at, decides, next_attempt_at IS NOT NULL, failed,
+                       dead_letter, earlier_error
+                FROM deliveries WHERE {found}
+            ) AS tries"""
+        for found in (
+            """event_type = r.event_type AND endpoint_pk = r.endpoint_pk AND created_at = r.received_at
+               AND event_id || '' = r.event_id""",
+            "requested {AND 1} = 1 AND endpoint_pk + 0 = r.endpoint_pk AND " + bulk.found_by("event_id", "r.event_id"),
+            f"copy_of IS NOT NULL AND endpoint_pk + 0 = r.endpoint_pk AND {bulk.found_by('copy_of', 'r.event_id')}",
+        )
+    ),
+)
+_MARK = bulk.Statement(
+    _Mark,
+    """UPDATE waiting SET replay_pk = r.replay_pk, was_dead = r.was_dead {FROM r}
+       WHERE waiting.delivery_pk = (SELECT pk FROM deliveries WHERE id = r.id)""",
+)
+
+
+def plan(endpoint: Endpoint, since: datetime | None, until: datetime | None, types: Sequence[str] | None) -> Replay:
+    """Counting reads the account's events, so it comes before any transaction."""
+    if since is None:
+        raise Invalid(("since", Text("This field is required.")))
+    wanted, catalogue = endpoint.event_types, profile.current().catalogue
+    if types is not None:
+        asked = catalogue.matching(catalogue.subscription(types, field="types"))
+        wanted = [name for name in wanted if name in asked]
+    replay = Replay(endpoint_pk=endpoint.pk, since=since, until=until, types=wanted, mode=endpoint.mode)
+    counts = select(func.count(), func.min(Event.pk), func.max(Event.pk)).where(_covered(replay, endpoint))
+    replay.total, oldest_pk, replay.newest_pk = db.session.execute(counts).one()
+    replay.after_pk = (oldest_pk or 0) - 1
+    return replay
+
+
+def _covered(replay: Replay, endpoint: Endpoint) -> ColumnElement[bool]:
+    """What fitted the endpoint at the start, and still does."""
+    modes = [live for live in (True, False) if all(policy.mode_takes(one.mode, live) for one in (replay, endpoint))]
+    return and_(
+        Event.account_pk == endpoint.account_pk,
+        Event.created_at >= replay.since,
+        *([Event.created_at <= replay.until] if replay.until else []),
+        # As an expression, so that it has no say in the choice of index.
+        func.coalesce(Event.received_at, Event.created_at) >= profile.retention_start(),
+        Event.type.in_(set(replay.types) & set(endpoint.event_types)),
+        Event.livemode.in_(modes),
+    )
+
+
+def start(endpoint: Endpoint, replay: Replay) -> int:
+    """The first batch is queued at once, and the housekeeping worker queues the rest. Returns how many fit."""
+    count = replay.total
+    with write():
+        endpoints.lock(endpoint)
+        resending.require_sendable(endpoint)
+        if count:
+            over = (Replay.endpoint_pk == endpoint.pk) & Replay.all_queued & ~replays.has_waiting()
+            db.session.execute(delete(Replay).where(over), execution_options={"synchronize_session": False})
+            if len(replays.running(endpoint)) >= MOST_AT_ONCE:
+                problem = Text("%(most)s replays are under way for this endpoint. Wait for them, or stop them.")
+                raise Conflict(problem.fill(most=MOST_AT_ONCE))
+            db.session.add(replay)
+            db.session.flush()
+            after_commit(lambda: _queue_batch(replay.pk))
+    return count
+
+
+def stop(endpoint: Endpoint) -> None:
+    """Nothing further of them goes out from the commit on. What is queued is then ended in batches."""
+    with write():
+        endpoints.lock(endpoint)
+        db.session.execute(
+            update(Replay).where(Replay.endpoint_pk == endpoint.pk).values(stopped=True, all_queued=True)
+        )
+        after_commit(lambda: work_through(lambda: next_batch(Replay.endpoint_pk == endpoint.pk)))
+
+
+def unfinished() -> Select[Replay]:
+    """The one that has had least comes first, so that a huge replay does not hold up a small one."""
+    has_rest = Replay.stopped & exists().where(Waiting.replay_pk == Replay.pk, Waiting.lease.is_(None))
+    usable = Replay.pk.not_in(quarantine.keys("replay"))
+    return select(Replay).where(~Replay.all_queued | has_rest, usable).order_by(Replay.queued)
+
+
+def next_batch(*conditions: ColumnElement[bool]) -> bool:
+    found = db.session.scalar(unfinished().where(*conditions).limit(1).execution_options(populate_existing=True))
+    if found is None:
+        return False
+    with quarantine.on_failure("replay", found.pk):
+        _end_batch(found) if found.stopped else _queue_batch(found.pk)
+    return True
+
+
+def _end_batch(replay: Replay) -> None:
+    with write():
+        lanes.lock([replay.endpoint_pk])
+        queued = select(Waiting.delivery_pk).where(Waiting.replay_pk == replay.pk, Waiting.lease.is_(None))
+        pks = db.session.scalars(queued.order_by(Waiting.delivery_pk).limit(2 * _BATCH)).all()
+        fates.end(fates.entries(pks), Code.REPLAY_STOPPED, tally := Tally())
+        lanes.reconsider(replay.endpoint_pk)
+        tally.save()
+
+
+def _queue_batch(replay_pk: int) -> None:
+    """The search may pass many events, so it holds no lock."""
+    its_own = select(Replay, Endpoint).join(Endpoint).where(Replay.pk == replay_pk, ~Replay.all_queued)
+    if not (found := db.session.execute(its_own.execution_options(populate_existing=True)).first()):
+        return
+    replay, endpoint = found
+    after_pk, keys = replay.after_pk, select(Event.pk).where(_covered(replay, endpoint))
+    pks = db.session.scalars(
+        keys.where(Event.pk > after_pk, Event.pk <= replay.newest_pk).order_by(Event.pk).limit(_BATCH)
+    ).all()
+    with write():
+        lanes.lock([endpoint.pk])
+        if not db.session.execute(its_own.where(Replay.after_pk == after_pk)).first():
+            return
+        if lanes.load([endpoint.pk])[endpoint.pk].stop:
+            replay.all_queued = True
+            return
+        count = _queue(replay, db.session.scalars(select(Event).where(Event.pk.in_(pks)).order_by(Event.pk)).all())
+        replay.total, replay.queued = replay.total - (len(pks) - count), replay.queued + count
+        replay.after_pk = pks[-1] if pks else after_pk
+        replay.all_queued = len(pks) < _BATCH or replay.after_pk == replay.newest_pk
+
+
+def _queue(replay: Replay, events: Sequence[Event]) -> int:
+    """Returns how many. An event that is waiting already goes out once, by that delivery."""
+    tries, now = defaultdict(list), clock.now_micros()
+    at_endpoint = (
+        _EventAtEndpoint(one.id, replay.endpoint_pk, one.type, clock.to_micros(one.received_at)) for one in events
+    )
+    for one in _TRIES.find(at_endpoint):
+        tries[one.published_as].append(one)
+    new, replaced, marks = list[NewDelivery](), [], []
+    for event in (event for event in events if not any(one.is_pending for one in tries[event.id])):
+        deciding = next((one for one in tries[event.id] if one.decides), None)
+        new.append(_delivery(event, replay.endpoint_pk, deciding, now + len(new)))
+        marks.append(_Mark(new[-1].id, replay.pk, bool(deciding and deciding.dead_letter)))
+        if deciding and deciding.failed:
+            replaced.append(fates.Entry(deciding.pk, replay.endpoint_pk, deciding.created_at, True))
+    enqueue(new, Stage.RECOVERY, replacing=replaced)
+    _MARK.run(marks)
+    return len(new)
+
+
+def _delivery(event: Event, endpoint_pk: int, deciding: _Try | None, now: int) -> NewDelivery:
+    return NewDelivery(
+        ids.new_uuid(),
+        endpoint_pk,
+        Kind.EVENT.value,
+        event.id,
+        event.type,
+        event.livemode,
+        event.subject or None,
+        event.correlation_id,
+        event.body,
+        occurred_at=clock.to_micros(event.created_at),
+        created_at=now,
+        next_attempt_at=now,
+        decides=deciding is None or deciding.failed,
+        requested=True,
+        resend_of=deciding.id if deciding else None,
+        earlier_error=deciding.error if deciding and deciding.failed else None,
+    )

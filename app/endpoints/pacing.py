@@ -1,0 +1,103 @@
+"""An endpoint's rate limit. Each request has a start time, handed out under the lane's lock, and keeps to it."""
+
+import time
+from datetime import datetime, timedelta
+
+import gevent
+from flask import current_app
+from gevent.lock import Semaphore
+from sqlalchemy import select, update
+
+from app.core import clock
+from app.core.runtime import per_app
+from app.endpoints.models import Lane
+from app.outbound.outcome import OwnFault
+from app.storage.database import DATABASE_ERRORS, db, write
+
+# A start time is handed out at least this far ahead, for the commit.
+HEAD_START = 10_000
+LONGEST_LEAD = 500_000
+
+_SHORTEST_LEAD = 30_000
+# Starts lie this much further apart than the limit asks, which is how late one may be.
+_SPARE = 0.05
+# From ten a second on, no scheduler is that exact. Lateness then only stays within the spare of a whole second.
+_EXACT_FROM_GAP, _LATENESS_AT_HIGH_RATES = 100_000, 25_000
+
+
+def gap(rate_limit: float) -> int:
+    return round(clock.SECOND / rate_limit * (1 + _SPARE))
+
+
+def lead(answer_ms: int) -> int:
+    """How long before its start a send is leased, so that it can open its connection first."""
+    return min(max(answer_ms * 1000, _SHORTEST_LEAD), LONGEST_LEAD)
+
+
+def after_a_change(limit_until: datetime | None, old: float | None, new: float | None) -> datetime | None:
+    """The next start keeps the new distance from the last."""
+    return limit_until + timedelta(microseconds=gap(new) - gap(old)) if limit_until and old and new else None
+
+
+class Pacer:
+    """For a start time outside a turn. It is asked from greenlets that have no app context."""
+
+    def __init__(self) -> None:
+        self._app_context, self._one_at_a_time = current_app.app_context, Semaphore()
+
+    def reserve(self, endpoint_pk: int, step: int, missed: int | None, head_start: int) -> int:
+        its_lane = Lane.endpoint_pk == endpoint_pk
+        try:
+            with self._one_at_a_time, self._app_context(), write():
+                until = db.session.scalar(select(Lane.limit_until).where(its_lane).with_for_update())
+                free_from = clock.to_micros(until) if until else 0
+                # If nobody has come after it, a missed start is merely moved.
+                start = max(0 if missed == free_from - step else free_from, clock.now_micros() + head_start)
+                db.session.execute(update(Lane).where(its_lane).values(limit_until=clock.from_micros(start + step)))
+        except DATABASE_ERRORS:
+            raise OwnFault("the database is away") from None
+        return start
+
+
+@per_app
+def pacer() -> Pacer:
+    return Pacer()
+
+
+class Starts:
+    """Those of one attempt or one receiver check. A request that is late for its start gets another."""
+
+    def __init__(self, pacer: Pacer, endpoint_pk: int, rate_limit: float, first: int | None, latest: float) -> None:
+        """`latest` is on the monotonic clock."""
+        self._pacer, self._endpoint_pk, self._gap = pacer, endpoint_pk, gap(rate_limit)
+        self._lateness = self._gap * _SPARE / (1 + _SPARE) if self._gap > _EXACT_FROM_GAP else _LATENESS_AT_HIGH_RATES
+        self._next, self._latest = first, latest
+        self.waited = 0.0
+
+    def approach(self) -> None:
+        """A long wait is spent before connecting."""
+        since = time.monotonic()
+        self._next = self._next or self._pacer.reserve(self._endpoint_pk, self._gap, None, HEAD_START)
+        self._sleep_until(self._next - LONGEST_LEAD)
+        self.waited += time.monotonic() - since
+
+    def take(self) -> float:
+        """Returns when a request may be written, with the seconds that it waited."""
+        since, start, head_start = time.monotonic(), self._next, HEAD_START
+        self._next = None
+        while start is None or self._sleep_until(start) > self._lateness:
+            start = self._pacer.reserve(self._endpoint_pk, self._gap, start, head_start)
+            head_start = min(2 * head_start, LONGEST_LEAD)
+        self.waited += (waited := time.monotonic() - since)
+        return waited
+
+    def _sleep_until(self, moment: int) -> int:
+        """Returns how late it then is."""
+        seconds = max(moment - clock.now_micros(), 0) / clock.SECOND
+        if time.monotonic() + seconds > self._latest:
+            raise OwnFault("the endpoint's rate limit left no time for the request")
+        until = time.monotonic() + seconds
+        # gevent counts from the start of its loop's round, and so may wake early.
+        while (left := until - time.monotonic()) > 0:
+            gevent.sleep(left)
+        return clock.now_micros() - moment

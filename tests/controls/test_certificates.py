@@ -1,0 +1,184 @@
+import hashlib
+import json
+import ssl
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import trustme
+
+from app.outbound import trust
+from tests.controls.helpers import pem_of, refusal
+from tests.support.basics import pause, wait_for
+from tests.support.receivers import answer, tls_for
+
+
+@pytest.fixture
+def service(make_local):
+    return make_local(allowed_destinations="127.0.0.1/32")
+
+
+def openssl(*arguments, given=""):
+    return subprocess.run(["openssl", *arguments], input=given, capture_output=True, text=True, check=True).stdout
+
+
+def valid_for(bank, **span):
+    return pem_of(bank.issue_cert("shop.test", not_after=datetime.now(UTC) + timedelta(**span)))
+
+
+def asking_for_certificates(bank, authority, version=ssl.TLSVersion.TLSv1_3):
+    tls = tls_for(authority.issue_cert("*.hooks.test"))
+    tls.verify_mode, tls.maximum_version = ssl.CERT_REQUIRED, version
+    bank.configure_trust(tls)
+    return tls
+
+
+def code_of_a_ping(endpoint):
+    ping = endpoint.post("test")
+    return wait_for(lambda: endpoint.delivery(ping["id"])["attempt_log"])[0]["error_code"]
+
+
+def test_nginx_takes_a_chain_of_its_authority_and_each_refusal_has_its_code(
+    service, customer, start_nginx, bank, tmp_path
+):
+    bank.cert_pem.write_to_path(trusted := tmp_path / "bank.pem")
+    directives = f"ssl_verify_client on; ssl_verify_depth 2; ssl_client_certificate {trusted};"
+    nginx = start_nginx(bank.issue_cert("*.hooks.test"), directives)
+    endpoint, own = (
+        customer.endpoint(nginx.url),
+        pem_of(bank.create_child_ca().issue_cert("a.test", common_name="Shop")),
+    )
+    assert code_of_a_ping(endpoint) == "tls_incomplete_chain"
+    endpoint.patch(ca_certificate=trustme.CA().cert_pem.bytes().decode())
+    assert code_of_a_ping(endpoint) == "tls_other_authority"
+    endpoint.patch(ca_certificate=trusted.read_text())
+    assert code_of_a_ping(endpoint) == "tls_client_certificate_required"
+    endpoint.patch(client_certificate=pem_of(trustme.CA().issue_cert("a.test")))
+    assert code_of_a_ping(endpoint) == "tls_client_certificate_rejected"
+    shown = endpoint.patch(client_certificate=own)["client_certificate"]
+    assert code_of_a_ping(endpoint) is None and wait_for(lambda: nginx.seen()[2:])[0][3] == shown["subject"]
+    leaf = ssl.PEM_cert_to_DER_cert("".join(own["certificate"].partition("-----END CERTIFICATE-----")[:2]))
+    assert shown["fingerprint"] == hashlib.sha256(leaf).hexdigest() and "CN=Shop" in shown["subject"]
+    assert own["private_key"].splitlines()[1] not in service.dump() + service.log_file.read_text() + json.dumps(shown)
+    assert code_of_a_ping(customer.endpoint(nginx.url)) == "tls_incomplete_chain"
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=str)
+def test_a_refusal_in_the_handshake_has_the_same_code(customer, start_receiver, bank, authority, version):
+    hook = start_receiver(asking_for_certificates(bank, authority, version)).hook()
+    endpoint = customer.endpoint(hook.url, client_certificate=pem_of(trustme.CA().issue_cert("a.test")))
+    assert code_of_a_ping(endpoint) == "tls_client_certificate_rejected"
+
+
+@pytest.mark.parametrize("headers", [[], ["Connection: close"]], ids=["kept", "resumed"])
+@pytest.mark.parametrize("most_contexts", [1, 32])
+def test_no_connection_or_session_is_shared_between_certificates(
+    customer, start_receiver, bank, authority, monkeypatch, headers, most_contexts
+):
+    monkeypatch.setattr(trust, "MOST_OWN_CONTEXTS", most_contexts)
+    seen = []
+    hook = start_receiver(asking_for_certificates(bank, authority)).hook(
+        lambda asked: seen.append(asked.connection.getpeercert()["subjectAltName"][0][1]) or answer(headers=headers)
+    )
+    a, b = (customer.endpoint(hook.url, client_certificate=pem_of(bank.issue_cert(name))) for name in "ab")
+    assert [code_of_a_ping(one) for one in (a, a, b, a, b)] == [None] * 5 and seen == list("aabab")
+    assert code_of_a_ping(customer.endpoint(hook.url)) == "tls_client_certificate_required"
+    a.patch(client_certificate=False)
+    assert code_of_a_ping(a) == "tls_client_certificate_required"
+
+
+def test_the_issuing_authority_or_the_servers_own_certificate_will_do_and_public_ones_still_count(
+    customer, start_receiver, bank, hook
+):
+    served = (issuer := bank.create_child_ca()).issue_cert("*.hooks.test")
+    endpoint = customer.endpoint(start_receiver(tls_for(served)).hook().url)
+    for trusted in (issuer.cert_pem, served.cert_chain_pems[0]):
+        endpoint.patch(ca_certificate=trusted.bytes().decode())
+        assert code_of_a_ping(endpoint) is None
+    endpoint.patch(url=hook.url)
+    assert code_of_a_ping(endpoint) is None
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        lambda pem: pem.replace("\n", "\r\n"),
+        lambda pem: "\ufeff\n  " + pem.replace("\n", " \t\n   ") + "\u00a0",
+        lambda pem: pem.replace("\n", " "),
+        lambda pem: pem.replace("\n", ""),
+        lambda pem: pem.replace("\n", "\\n"),
+        lambda pem: f"Bag Attributes\n    friendlyName: Zürich\n{pem}",
+        lambda pem: "".join(reversed(pem.replace("-----\n-----", "-----\n|-----").split("|"))),
+    ],
+    ids=["CRLF", "stray spaces", "one line", "no breaks", "escaped", "exported", "root first"],
+)
+def test_pem_as_people_paste_it_gives_the_same_result(customer, start_receiver, bank, authority, pasted):
+    clean, authority_pem = pem_of(bank.create_child_ca().issue_cert("a.test")), bank.cert_pem.bytes().decode()
+    endpoint = customer.endpoint(start_receiver(asking_for_certificates(bank, authority)).hook().url)
+    expected = endpoint.patch(client_certificate=clean, ca_certificate=authority_pem)
+    untidy = {name: pasted(text) for name, text in clean.items()}
+    assert endpoint.patch(client_certificate=untidy, ca_certificate=pasted(authority_pem)) == expected
+    assert code_of_a_ping(endpoint) is None
+
+
+def test_what_is_wrong_with_a_certificate_or_a_key_is_named(endpoint, bank):
+    good = pem_of(bank.issue_cert("a.test"))
+    certificate, key = good.values()
+    weak = openssl("req", "-x509", "-newkey", "rsa:1024", "-nodes", "-subj", "/CN=a", "-keyout", "-")
+    later = bank.issue_cert("a.test", not_before=datetime.now(UTC) + timedelta(days=2))
+    for given, field, words in [
+        (good | {"private_key": pem_of(bank.issue_cert("a.test"))["private_key"]}, "private_key", "does not belong"),
+        (
+            good | {"private_key": openssl("pkey", "-aes256", "-passout", "pass:abcd", given=key)},
+            "private_key",
+            "encrypted",
+        ),
+        (
+            good | {"private_key": openssl("ec", "-aes256", "-passout", "pass:abcd", given=key)},
+            "private_key",
+            "encrypted",
+        ),
+        (good | {"private_key": key[:50] + key[60:]}, "private_key", "damaged"),
+        (good | {"private_key": key[:40] + "A" * 4000 + key[40:]}, "private_key", "too long"),
+        (good | {"private_key": certificate}, "private_key", "a CERTIFICATE, not a private key"),
+        (good | {"private_key": ""}, "private_key", "BEGIN PRIVATE KEY"),
+        ({"certificate": key, "private_key": certificate}, "certificate", "PRIVATE KEY, not a certificate"),
+        (good | {"certificate": certificate[:100] + certificate[140:]}, "certificate", "damaged"),
+        (good | {"certificate": certificate * 40}, "certificate", "at most 20000"),
+        (valid_for(bank, days=-3), "certificate", "expired on 20"),
+        (pem_of(later), "certificate", "valid only from"),
+        ({"certificate": weak, "private_key": weak}, "certificate", "too weak"),
+    ]:
+        named, message = refusal(endpoint, client_certificate=given)
+        assert (named, words in message) == (f"client_certificate.{field}", True), message
+    assert "expired on" in refusal(endpoint, ca_certificate=valid_for(bank, days=-3)["certificate"])[1]
+    assert "PRIVATE" not in endpoint.patch(ca_certificate=key + certificate)["ca_certificate"]
+
+
+def test_the_owner_is_mailed_30_and_7_days_before_it_expires_and_then_it_fails_by_name(
+    service, customer, endpoint, hook, bank, smtp
+):
+    certificate = valid_for(bank, days=40)
+    day = endpoint.patch(client_certificate=certificate)["client_certificate"]["expires_at"][:7]
+    for days, mails in ((9, 0), (2, 1), (21, 1), (2, 2), (7, 2)):
+        service.clock.advance(days=days)
+        wait_for(lambda mails=mails: len(smtp.to(customer.email)) >= mails)
+        if days == 21:
+            endpoint.patch(client_certificate=certificate)
+        pause(0.25)
+        assert len(smtp.to(customer.email)) == mails
+    assert f"Client certificate expires on {day[:4]}" in smtp.to(customer.email)[0]["Subject"]
+    customer.publish()
+    failed = endpoint.attempted()
+    assert (failed["status"], failed["last_error_code"], hook.requests) == (
+        "pending",
+        "tls_client_certificate_expired",
+        [],
+    )
+
+
+def test_one_that_expires_within_the_week_brings_one_mail(customer, endpoint, bank, smtp):
+    endpoint.patch(client_certificate=valid_for(bank, days=3))
+    wait_for(lambda: smtp.to(customer.email))
+    pause(0.4)
+    assert len(smtp.to(customer.email)) == 1
