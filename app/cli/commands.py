@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from app.cli import accounts, profiles
+from app.cli import accounts, customers, profiles
 
 
 class _Commands(click.Group):
@@ -36,16 +36,25 @@ def cli() -> None:
 
 cli.add_command(accounts.account)
 cli.add_command(accounts.platform_key)
+cli.add_command(customers.listen)
+cli.add_command(customers.trigger)
 cli.add_command(profiles.profile)
 cli.add_command(profiles.import_file)
 
 
 @cli.command()
-def demo() -> None:
+@click.option("--ci", is_flag=True, help="Start empty, keep nothing, and print one line of JSON when ready.")
+@click.option("--live-key", envvar="RATUM_DEMO_LIVE_KEY", show_envvar=True, help="With --ci: the account's live key.")
+@click.option("--test-key", envvar="RATUM_DEMO_TEST_KEY", show_envvar=True, help="With --ci: its test key.")
+@click.option("--platform-key", envvar="RATUM_DEMO_PLATFORM_KEY", show_envvar=True, help="With --ci: for publishing.")
+def demo(ci: bool, **keys: str | None) -> None:
     """Try it: a sample account, a local receiver and real deliveries."""
-    from app.cli.demo import run
+    from app.cli import demo as demos
 
-    run()
+    given = {name: key.strip() for name, key in keys.items() if key is not None}
+    if given and not ci:
+        raise click.UsageError("Keys can be given only with --ci.")
+    demos.run_for_ci(given) if ci else demos.run()
 
 
 @cli.command()
@@ -133,22 +142,3 @@ def reencrypt(new_key: bool) -> None:
     with context.service():
         count = reencryption.replace_generated_key() if new_key else reencryption.reencrypt(encryption.cipher())
     click.echo(f"Re-encrypted {count} values. Older keys are no longer needed, except for older backups.")
-
-
-@cli.command()
-@click.option("--forward-to", required=True, metavar="URL", help="Your receiver, such as localhost:3000/webhooks.")
-@click.option("--api-key", envvar="RATUM_API_KEY", show_envvar=True, prompt="API key", hide_input=True)
-@click.option(
-    "--server",
-    envvar="RATUM_SERVER",
-    default="http://127.0.0.1:8000",
-    show_default=True,
-    show_envvar=True,
-    metavar="URL",
-    help="Where the webhook service runs.",
-)
-def listen(forward_to: str, api_key: str, server: str) -> None:
-    """Forward your account's events, signed, to a receiver on this machine. No tunnel needed."""
-    from app.cli.listen import Listener
-
-    Listener(server, api_key, forward_to).run()

@@ -1,53 +1,63 @@
 """`ratum-webhooks listen`: follows the event feed from a customer's laptop and forwards to a local receiver."""
 
 import hmac
+import re
 import signal
 import time
-from datetime import datetime
-from typing import Any
-from urllib.parse import urlsplit
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 import click
 import gevent
 import requests
 from urllib3.exceptions import MaxRetryError
 
-from app.core import clock, ids, server_urls
-from app.core.errors import SetupError
-from app.core.settings import is_loopback
+from app.cli.remote import Away, Remote, http_url
+from app.core import clock, fields, ids, server_urls, spelling
+from app.core.errors import Invalid, SetupError
 from app.events.feed import FROM_NOW_ON
 from app.outbound import signature
 from app.outbound.outcome import CONNECT_SECONDS
 
-_SERVER_SECONDS = 15
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _POLL_SECONDS = 0.5
 _RETRY_SECONDS = 1
 # A receiver that drops the connection on one event every time must not block all later ones.
 _MOST_BROKEN_ATTEMPTS = 5
 
 
-def _url(option: str, typed: str) -> str:
-    url = typed.strip() if "://" in typed else f"http://{typed.strip()}"
+class Choice(NamedTuple):
+    """Which events are forwarded."""
+
+    patterns: list[str]
+    since: datetime | None
+    live: bool
+
+    @classmethod
+    def typed(cls, events: Sequence[str], since: str | None, live: bool) -> "Choice":
+        patterns = " ".join(events).replace(",", " ").split()
+        if events and not patterns:
+            raise SetupError("--events: name at least one event type.")
+        return cls(patterns or ["*"], None if since is None else _start(since), live)
+
+
+def _start(typed: str) -> datetime:
+    if ago := re.fullmatch(r"(\d{1,5}) ?(s|m|min|h|d)", typed.strip().lower()):
+        return clock.now() - timedelta(seconds=int(ago[1]) * _SECONDS_IN[ago[2][0]])
     try:
-        if urlsplit(url).scheme in ("http", "https") and requests.Request("GET", url).prepare():
-            return url
-    except (ValueError, requests.RequestException):
-        pass
-    raise SetupError(f"{option}: this is not an http or https URL.")
+        return fields.moment("--since", typed, zone=None)
+    except Invalid:
+        raise SetupError("--since: use a span such as 10m, 2h or 3d, or a time such as 2027-01-04T08:30.") from None
 
 
 class Listener:
-    def __init__(self, server: str, api_key: str, forward_to: str) -> None:
-        self._server = _url("--server", server).rstrip("/").removesuffix("/api/v1")
-        self._forward_to, api_key = _url("--forward-to", forward_to), api_key.strip()
-        self._server_name, self._receiver_name = map(server_urls.for_display, (self._server, self._forward_to))
-        if urlsplit(self._server).scheme == "http" and not is_loopback(urlsplit(self._server).hostname):
-            raise SetupError("--server: use https://, so that your API key does not travel in the clear.")
-        if not (api_key.isascii() and api_key.isprintable()):
-            raise SetupError("--api-key: this is not an API key.")
-        self._authorization = {"Authorization": f"Bearer {api_key}", "Accept-Language": "en"}
+    def __init__(self, remote: Remote, forward_to: str, choice: Choice) -> None:
+        self._remote, self._choice, self._forward_to = remote, choice, http_url("--forward-to", forward_to)
+        self._receiver_name, self._has_told_of_live_events = server_urls.for_display(self._forward_to), False
         # Derived from the key, so that it is the same next time and the receiver need not change.
-        self._key = hmac.digest(api_key.encode(), b"listen", "sha256")
+        self._key = hmac.digest(remote.api_key.encode(), b"listen", "sha256")
         self._local = requests.Session()
         self._local.trust_env = False
         self._last_notice = ""
@@ -62,12 +72,14 @@ class Listener:
     def _follow(self) -> SetupError:
         try:
             self._learn_format()
-            _events, cursor = self._fetch(FROM_NOW_ON)
+            self._check_choice()
+            since, kinds = self._choice.since, "live and test" if self._choice.live else "test"
+            cursor = None if since else self._fetch(FROM_NOW_ON)[1]
             click.echo(f"Signing secret: {self._secret}")
-            click.echo(f"Forwarding new events from {self._server_name} to {self._receiver_name}. Ctrl-C stops.")
+            click.echo(f"Forwarding {kinds} events from {self._remote.name} to {self._receiver_name}. Ctrl-C stops.")
             while True:
-                events, cursor = self._fetch(cursor)
-                for event in events:
+                events, cursor = self._fetch(cursor, since)
+                for event in filter(self._is_chosen, events):
                     self._forward(event)
                 time.sleep(0 if events else _POLL_SECONDS)
         except SetupError as error:
@@ -86,30 +98,43 @@ class Listener:
         self._signer = signature.Signer(headers, [signature.Scheme(**one) for one in signatures], time_format)
         self._secret = signature.secret_from(prefix, self._key)
 
-    def _fetch(self, cursor: str) -> list[Any]:
-        return self._get("events", ("events", "next_cursor"), cursor=cursor, detailed="true")
+    def _check_choice(self) -> None:
+        """A filter that takes nothing would look like an account in which nothing happens."""
+        (key,), (types,) = self._get("api-keys/current", ("key",)), self._get("event-types", ("event_types",))
+        if self._choice.live and key["mode"] == "test":
+            raise SetupError("--live: a test key sees no live events. Use a live key.")
+        names = [kind["name"] for kind in types]
+        for pattern in self._choice.patterns:
+            if not any(fnmatchcase(name, pattern) for name in names):
+                raise SetupError(
+                    f"--events: no type matches {pattern!r}. The nearest is {spelling.nearest(pattern, names)}."
+                )
 
-    def _get(self, route: str, fields: tuple[str, ...], **query: str) -> list[Any]:
+    def _is_chosen(self, event: dict[str, Any]) -> bool:
+        if not any(fnmatchcase(event["type"], pattern) for pattern in self._choice.patterns):
+            return False
+        if event["livemode"] and not self._choice.live:
+            if not self._has_told_of_live_events:
+                click.echo("Skipping live events. --live forwards them too.", err=True)
+            self._has_told_of_live_events = True
+            return False
+        return True
+
+    def _fetch(self, cursor: str | None, since: datetime | None = None) -> list[Any]:
+        return self._get(
+            "events",
+            ("events", "next_cursor"),
+            cursor=cursor,
+            since=clock.iso(since) if since else None,
+            detailed="true",
+        )
+
+    def _get(self, route: str, names: tuple[str, ...], **query: str | None) -> list[Any]:
         while True:
             try:
-                answer = requests.get(
-                    f"{self._server}/api/v1/{route}", query, headers=self._authorization, timeout=_SERVER_SECONDS
-                )
-            except requests.exceptions.SSLError:
-                raise SetupError(f"--server: the certificate of {self._server_name} cannot be verified.") from None
-            except requests.RequestException:
-                self._wait(f"{self._server_name} does not answer; waiting for it. No event is skipped.")
-                continue
-            if answer.status_code == 429 or answer.status_code >= 500:
-                self._wait(f"{self._server_name} answers {answer.status_code}; waiting for it. No event is skipped.")
-                continue
-            try:
-                page = answer.json()
-                if not answer.ok:
-                    raise SetupError(page["detail"])
-                return [page[name] for name in fields]
-            except (ValueError, KeyError, TypeError):
-                raise SetupError(f"--server: {self._server_name} is not a webhook service of ours.") from None
+                return self._remote.ask("GET", route, names, params=query)
+            except Away as away:
+                self._wait(f"{away}; waiting for it. No event is skipped.")
 
     def _forward(self, event: dict[str, Any]) -> None:
         created_at = clock.to_micros(datetime.fromisoformat(event["created_at"]))

@@ -64,6 +64,8 @@ def _private_redis(settings: Settings) -> Child:
     if not server:
         raise SetupError("Neither redis-server nor valkey-server is on PATH. Install one, or set RATUM_REDIS_URL.")
     path = redis_link.private_socket(settings)
+    if not redis_link.fits_a_socket(path):
+        raise SetupError(f"The paths of the data folder and of TMPDIR are too long for Redis's socket, {path}.")
     path.parent.mkdir(mode=0o700, exist_ok=True)
     if path.parent.stat().st_uid != os.getuid():
         raise SetupError(f"{path.parent} belongs to another user.")

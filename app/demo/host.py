@@ -20,7 +20,7 @@ from app.endpoints import credentials
 from app.endpoints.models import Endpoint
 from app.storage.database import db, write
 
-_EMAIL = "demo@example.ch"
+EMAIL = "demo@example.ch"
 
 
 _STATE_FILE = Path("demo.json")
@@ -34,14 +34,14 @@ def all_secrets(flask_app: Flask) -> list[str]:
 
 def welcome(flask_app: Flask, receiver: Receiver) -> None:
     with flask_app.app_context():
-        account = accounts.find_by_sign_in_email(_EMAIL)
+        account = accounts.find_by_sign_in_email(EMAIL)
         if account and _STATE_FILE.exists():
             state = json.loads(_STATE_FILE.read_text())
             _follow_receiver(account, state["receiver"], receiver.url)
-            if not passwords.verify(_EMAIL, state["password"]):
+            if not passwords.verify(EMAIL, state["password"]):
                 state["password"] = "(the one that you chose)"
         else:
-            account = account or accounts.create(_EMAIL, "paid")
+            account = account or accounts.create(EMAIL, "paid")
             state = _credentials(account)
         is_new = "receiver" not in state
         state["receiver"] = receiver.url
@@ -77,7 +77,7 @@ def _print_welcome(account: Account, state: dict[str, str]) -> None:
 The demo is running. Ctrl-C stops it; its data stays in {Path.cwd()}.
 
   Dashboard     {base_url}/profil/webhooks
-  E-mail        {_EMAIL}
+  E-mail        {EMAIL}
   Password      {state["password"]}
 
   API docs      {base_url}/api/docs

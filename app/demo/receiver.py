@@ -56,8 +56,8 @@ class _QuietServer(WSGIServer):
 class Receiver:
     """Answers 200 to what is authentic. The path /status/NNN answers with that status instead."""
 
-    def __init__(self, ca_file: Path, known_secrets: Callable[[], Iterable[str]]) -> None:
-        self._known_secrets = known_secrets
+    def __init__(self, ca_file: Path, known_secrets: Callable[[], Iterable[str]], *, logs_to_stderr: bool) -> None:
+        self._known_secrets, self._logs_to_stderr = known_secrets, logs_to_stderr
         self.outage_status: int | None = None
         tls = certificate.for_loopback(ca_file)
         self._server = _QuietServer(("127.0.0.1", 0), Request.application(self._answer), ssl_context=tls, log=None)
@@ -73,5 +73,7 @@ class Receiver:
         else:
             asked = re.fullmatch(r"/status/([2-5]\d\d)", request.path)
             status, verdict = int(asked[1]) if asked else 200, "signature verified"
-        click.echo(f"  receiver {quote(request.path):<8} {_name_of(request):<19} {status} {verdict}")
+        click.echo(
+            f"  receiver {quote(request.path):<8} {_name_of(request):<19} {status} {verdict}", err=self._logs_to_stderr
+        )
         return Response(json.dumps({"result": verdict}), status, mimetype="application/json")

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import ratum
@@ -15,6 +15,7 @@ import requests
 from standardwebhooks import Webhook
 
 from app import profile
+from app.core import clock
 from app.outbound.signature import Message
 from app.profile import verifying
 from tests.support.basics import accepts, free_port, wait_for
@@ -112,7 +113,7 @@ def test_listen_forwards_new_events_and_survives_either_side_restarting(run, req
     service.serve("web")
     customer = service.customer()
     customer.publish()
-    options = ["--server", service.url, "--forward-to", f"127.0.0.1:{port}/webhooks/ratum"]
+    options = ["--server", service.url, "--forward-to", f"127.0.0.1:{port}/webhooks/ratum", "--live"]
     listener = run("listen", COMMAND, "listen", *options, RATUM_API_KEY=customer.api.token)
     (secret,) = listener.printed(r"ratum_whsec_\w+")
 
@@ -143,3 +144,48 @@ def test_listen_names_what_is_wrong_with_its_input(service):
     assert "--forward-to" in complaint(service.url, "ftp://localhost")
     assert "hunter2" not in complaint(service.url, "ftp://user:hunter2@localhost?token=hunter2")
     assert "use https://" in complaint("http://webhooks.example", "localhost:3000")
+
+
+@pytest.mark.real
+def test_listen_takes_test_events_of_the_chosen_types_and_time_and_trigger_makes_one(run, request, service, customer):
+    old = clock.iso(clock.now() - timedelta(hours=2))
+    customer.publish(livemode=False, type="signer.signed", created_at=old)
+    recent = customer.publish(livemode=False, type="signer.signed")
+    customer.publish(type="signer.signed")
+    customer.publish(livemode=False)
+    port, settings = free_port(), {"RATUM_API_KEY": customer.api.token, "RATUM_SERVER": service.url}
+    options = [
+        "--forward-to",
+        f"127.0.0.1:{port}/webhooks/ratum",
+        "--events",
+        "signer.*, document.failed",
+        "--since",
+        "1h",
+    ]
+    listener = run("listen", COMMAND, "listen", *options, **settings)
+    start_example(run, "flask", port, *listener.printed(r"ratum_whsec_\w+"), request)
+    # This type is sent once per signer, and its sample always names the same.
+    samples = [
+        service.run("trigger", "signer.activated", api_key=customer.api.token, server=service.url) for _ in range(2)
+    ]
+    assert listener.printed(r"(evt_\w+) +-> 204", 3) == [*recent, *(one.stdout.strip() for one in samples)]
+    assert len(listener.printed("--live forwards them")) == 1
+
+
+@pytest.mark.real
+def test_a_choice_that_would_forward_nothing_is_refused(service, customer):
+    settings = {"api_key": customer.key("test").token, "server": service.url, "expect": 1}
+    for options, words in (
+        (["--events", "signer.singed"], "The nearest is signer.signed"),
+        (["--since", "yesterday"], "--since: use a span"),
+        (["--live"], "Use a live key"),
+    ):
+        assert words in service.run_process("listen", "--forward-to", "localhost:1", *options, **settings).stderr
+    assert "nearest valid type is signer.signed" in service.run("trigger", "signer.singed", **settings).output
+
+
+def test_a_sample_reaches_the_endpoints_that_take_test_events(customer, endpoint, hook):
+    live_only = customer.endpoint(hook.url, mode="live")
+    sample = customer.key("test").post("/events/samples", json={"type": "document.failed"}, expect=202).json()
+    assert (hook.wait().event["id"], hook.wait().event["livemode"]) == (sample["id"], False)
+    assert live_only.deliveries() == []

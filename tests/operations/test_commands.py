@@ -3,13 +3,19 @@ import re
 import shlex
 import signal
 import socket
+import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
+import psutil
 import pytest
+import trustme
 
 from tests.support.basics import free_port, wait_for
 from tests.support.pages import Visitor, text_of
-from tests.support.service import ROOT, Api
+from tests.support.receivers import signed_with, tls_for
+from tests.support.service import ROOT, Api, EventSource
 
 
 def start_demo(demo):
@@ -96,3 +102,29 @@ def test_worker_py_delivers_and_redis_holds_nothing_confidential(make_service, r
     assert "app.workers.jobs.drain" in commands
     for confidential in (endpoint.secret, customer.api.token, customer.email, event_id, hook.url):
         assert confidential not in commands
+
+
+def test_the_demo_for_ci_prints_one_line_takes_the_given_keys_and_keeps_nothing(make_service, start_receiver, request):
+    demo, own = make_service(database_url=None), trustme.CA()
+    hook = start_receiver(tls_for(own.issue_cert("localhost"))).hook(host="localhost")
+    request.addfinalizer((temporary := Path(tempfile.mkdtemp())).rmdir)
+    environment = demo.environment(demo_platform_key="for-publishing") | {"TMPDIR": str(temporary)}
+    command = [demo.command, "demo", "--ci", "--test-key", "mine"]
+    with psutil.Popen(command, cwd=demo.folder, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        demo.processes.append(process)
+        try:
+            ready = json.loads(process.stdout.readline())
+            assert (ready["url"], ready["test_key"], ready["platform_key"]) == (demo.url, "mine", "for-publishing")
+            assert Api(demo.url, ready["live_key"]).get("/webhooks").json() == {"endpoints": []}
+            api, trusted = Api(demo.url, "mine"), own.cert_pem.bytes().decode()
+            api.post("/webhooks", json={"url": ready["receiver"]}, expect=201)
+            secret = api.post("/webhooks", json={"url": hook.url, "ca_certificate": trusted}, expect=201).json()[
+                "secret"
+            ]
+            demo.platform = Api(demo.url, "for-publishing")
+            demo.publish(EventSource(ready["account_id"]).event(livemode=False))
+            assert signed_with(hook.wait(), secret)
+        finally:
+            process.terminate()
+        assert (process.stdout.read(), process.wait()) == ("", 0)
+    assert list(temporary.iterdir()) == [] and not (demo.folder / "data").exists()

@@ -1,0 +1,49 @@
+"""The commands that a customer runs on a laptop, against a service that runs elsewhere."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+
+def _with_a_service(command: Callable[..., Any]) -> Any:
+    key = click.option("--api-key", envvar="RATUM_API_KEY", show_envvar=True, prompt="API key", hide_input=True)
+    server = click.option(
+        "--server",
+        envvar="RATUM_SERVER",
+        default="http://127.0.0.1:8000",
+        show_default=True,
+        show_envvar=True,
+        metavar="URL",
+        help="Where the webhook service runs.",
+    )
+    return key(server(command))
+
+
+@click.command()
+@click.option("--forward-to", required=True, metavar="URL", help="Your receiver, such as localhost:3000/webhooks.")
+@click.option(
+    "--events", multiple=True, metavar="TYPES", help="Only these: names, or patterns with *, and commas between."
+)
+@click.option(
+    "--since", metavar="TIME", help="Start in the past: 10m, 2h, 3d, or a date or time (local unless it says)."
+)
+@click.option("--live", is_flag=True, help="Forward live events too, not only test events.")
+@_with_a_service
+def listen(forward_to: str, events: tuple[str, ...], since: str | None, live: bool, api_key: str, server: str) -> None:
+    """Forward your account's test events, signed, to a receiver on this machine. No tunnel needed."""
+    from app.cli.listen import Choice, Listener
+    from app.cli.remote import Remote
+
+    Listener(Remote(server, api_key), forward_to, Choice.typed(events, since, live)).run()
+
+
+@click.command()
+@click.argument("event_type", metavar="TYPE")
+@_with_a_service
+def trigger(event_type: str, api_key: str, server: str) -> None:
+    """Send a sample of TYPE as a test event: to `listen`, and to your endpoints that take test events."""
+    from app.cli.remote import Remote
+
+    (event_id,) = Remote(server, api_key).ask("POST", "events/samples", ("id",), json={"type": event_type.strip()})
+    click.echo(event_id)
