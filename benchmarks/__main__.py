@@ -2,13 +2,14 @@
 
 import argparse
 
-from benchmarks import end_to_end, size, speed
+from benchmarks import controls, end_to_end, size, speed
 from benchmarks.report import Report
 from benchmarks.rig import CORES, Rig, say
 
 SPEED = (
     end_to_end.singles,
     end_to_end.new_connections,
+    end_to_end.warm_deliveries,
     speed.throughput,
     speed.hanging,
     speed.answering_late,
@@ -17,6 +18,8 @@ SPEED = (
     speed.recovery,
     speed.stuck_look_ups,
     speed.receiver_checks,
+    controls.ordered,
+    controls.held_back,
 )
 SIZE = (size.log_size, size.purge, size.memory, size.moving_in)
 SCENARIOS = {scenario.__name__: scenario for scenario in (*SPEED, *SIZE)}
@@ -26,7 +29,7 @@ parser.add_argument("--database", choices=["sqlite", "postgresql"], default="sql
 parser.add_argument(
     "scenarios", nargs="*", metavar="SCENARIO", help=f"any of {', '.join(SCENARIOS)}; by default all but the last four"
 )
-parser.add_argument("--against", metavar="COMMAND", help="another release's ratum-webhooks, for single events")
+parser.add_argument("--against", metavar="COMMAND", help="another release's ratum-webhooks, to compare with")
 options = parser.parse_args()
 if unknown := set(options.scenarios) - SCENARIOS.keys():
     parser.error(f"unknown scenario: {', '.join(unknown)}")

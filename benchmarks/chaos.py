@@ -17,9 +17,9 @@ from pathlib import Path
 import requests
 import trustme
 
-from benchmarks import faults
+from benchmarks import controlled, faults
 from benchmarks.rig import say
-from tests.support import servers
+from tests.support import gateways, servers
 from tests.support.basics import wait_for
 from tests.support.receivers import Receiver, tls_for
 from tests.support.service import Api
@@ -73,14 +73,16 @@ def run(kind, count, rounds):
             servers.NameServer(60),
             servers.Smtp(),
         )
-        for server in (receiver, dns, smtp):
+        (folder / "nginx").mkdir()
+        nginx = gateways.Nginx(folder / "nginx", authority.issue_cert("*.hooks.test"), "")
+        for server in (receiver, dns, smtp, nginx):
             stack.callback(server.stop)
         site = kind(
             stack,
             folder,
             smtp,
             receiver,
-            allowed_destinations=f"127.0.0.1:{receiver.port}",
+            allowed_destinations=f"127.0.0.1:{receiver.port}, {nginx.address}",
             extra_ca_file=folder / "ca.pem",
             name_server=dns.address,
             smtp_url=smtp.url,
@@ -90,15 +92,22 @@ def run(kind, count, rounds):
         customers = [service.customer() for _ in range(FLAKY_CUSTOMERS)]
         endpoints = [customer.endpoint(receiver.hook(flaky).url) for customer in customers]
         site.prepare(rounds, _publish)
+        controls = controlled.Controlled(service, receiver, flaky, nginx, paused_for=rounds * SECONDS_PER_ROUND * 0.8)
+        # They come in runs of five.
+        every = count // BATCH // (controlled.EVENTS_PER_ROUND * rounds // 5)
         apis = [Api(url, service.platform.token) for url in site.urls]
 
         with ThreadPoolExecutor(8) as pool, ThreadPoolExecutor(1) as breaker:
             breaking, started, batches = breaker.submit(site.break_things, rounds), time.monotonic(), []
+            further = []
             for number in range(count // BATCH):
                 time.sleep(max(started + number * BATCH / count * rounds * SECONDS_PER_ROUND - time.monotonic(), 0))
                 events = [random.choice(customers).event() for _ in range(BATCH)]
                 batches.append(pool.submit(_publish, apis[:: 1 if number % 2 else -1], events))
-            breaking.result()
+                if number % every == 0:
+                    further.append(pool.submit(_publish, apis, controls.events(5)))
+            for done in (breaking, *further):
+                done.result()
             published = {event_id for batch in batches for event_id in batch.result()}
 
         say("waiting for the last deliveries and mails")
@@ -108,7 +117,8 @@ def run(kind, count, rounds):
         duplicates = sum(len(times) - 1 for times in flaky.accepted.values())
         verdicts = {
             f"{len(published & flaky.accepted.keys()):,} of {count:,} events arrived": published
-            == flaky.accepted.keys(),
+            <= flaky.accepted.keys(),
+            **controls.verdicts(),
             f"{len(site.accepted_once):,} events that got a 202 around a kill are stored": set(site.accepted_once)
             <= {event_id for (event_id,) in service.sql("SELECT id FROM events")},
             "no delivery is stuck": not service.sql("SELECT 1 FROM deliveries WHERE next_attempt_at IS NOT NULL"),

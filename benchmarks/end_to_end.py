@@ -2,12 +2,12 @@
 
 import itertools
 import json
-import statistics
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from benchmarks import clients, references
-from benchmarks.rig import COMMAND, ROUNDS, Rig
+from benchmarks.rig import COMMAND, Rig, in_turns, median_of_rounds
 
 ENDPOINTS, HOSTS = 200, 2000
 
@@ -26,25 +26,34 @@ def _per_second(site, customers, seconds):
     return count / (site.nginx.arrivals()[-1][0] - started)
 
 
-def _singles(rig):
-    """For each release, on connections that are kept, and each on a new one. They take turns, as the machine drifts."""
+@contextmanager
+def _releases(rig):
+    """An installation of this one, and one of the other if that was given."""
     with ExitStack() as stack:
-        sites, rates = [stack.enter_context(rig.installation(COMMAND))], []
+        sites = [stack.enter_context(rig.installation(COMMAND))]
         if rig.other_command:
             sites.append(stack.enter_context(stack.enter_context(Rig(rig.database)).installation(rig.other_command)))
+        yield sites
+
+
+def _singles(rig):
+    """For each release, on connections that are kept, and each on a new one."""
+    rates = []
+    with _releases(rig) as sites, ExitStack() as stack:
         for site in sites:
             stack.enter_context(site.workers())
         for path, warm_up, seconds in (("ok", 5, 4), ("close", 1, 1.5)):
-            each = [(site, site.customers(ENDPOINTS, path)) for site in sites]
-            rounds = [[_per_second(*one, length) for one in each] for length in (warm_up, *[seconds] * ROUNDS)]
-            rates.append(list(map(statistics.median, zip(*rounds[1:], strict=True))))
+            each = [partial(_per_second, site, site.customers(ENDPOINTS, path)) for site in sites]
+            for measure in each:
+                measure(warm_up)
+            rates.append(in_turns(lambda measure, seconds=seconds: measure(seconds), each))
     return zip(*rates, strict=True)
 
 
 def singles(rig, report):
     with references.bare_flask() as port:
         body = itertools.repeat(b"{}")
-        bare = statistics.median(clients.post_for(1, port, "none", body) for _ in range(ROUNDS))
+        bare = median_of_rounds(lambda: clients.post_for(1, port, "none", body))
     (warm, cold), *others = _singles(rig)
     report.add("Single events from 32 clients, publish to arrival", warm, "/s")
     report.add(f"… against a bare Flask route on the same server ({bare:,}/s)", warm / bare, "×")
@@ -60,18 +69,41 @@ def singles(rig, report):
         )
 
 
-def new_connections(rig, report):
-    bare, rates = references.handshakes(rig), []
-    with rig.installation() as site:
-        customers = site.imported(HOSTS, "close")
+def warm_deliveries(rig, report):
+    """The first half of each backlog opens the connections."""
+
+    def rate(site):
+        site.publish(customers[site], 20_000)
         with site.workers():
-            # Each worker process has sessions of its own, so only after a few rounds do most know most hosts.
-            for _round in range(2 + ROUNDS):
-                before = len(site.nginx.arrivals())
-                site.publish(customers, HOSTS)
-                site.wait_for_arrivals(before + HOSTS)
-                rates.append(site.nginx.steady_rate(after=before))
-    first, again = rates[0], statistics.median(rates[2:])
+            site.wait_for_arrivals(20_000)
+            return site.nginx.steady_rate(after=10_000)
+
+    if rig.other_command:
+        with _releases(rig) as sites:
+            customers = {site: site.customers(ENDPOINTS, "ok") for site in sites}
+            ours, theirs = in_turns(rate, sites)
+        report.add(
+            f"A backlog on open connections against the other release ({theirs:,.0f}/s)", ours / theirs, "×", ">=", 1
+        )
+
+
+def new_connections(rig, report):
+    def one_event_each():
+        before = len(site.nginx.arrivals())
+        site.publish(customers, HOSTS)
+        site.wait_for_arrivals(before + HOSTS)
+        return site.nginx.steady_rate(after=before)
+
+    def first_contact():
+        customers[:] = site.imported(HOSTS, "close")
+        return one_event_each()
+
+    with rig.installation() as site, Rig(rig.database) as apart, site.workers():
+        customers = []
+        bare, first = in_turns(lambda measure: measure(), [partial(references.handshakes, apart), first_contact])
+        # Each worker process has sessions of its own, so only after a few rounds do most know most hosts.
+        one_event_each()
+        again = median_of_rounds(one_event_each)
     report.add(f"First contact with {HOSTS:,} hosts", first, "/s")
     report.add(f"… against a bare loop of TLS connections ({bare:.0f}/s)", first / bare, "×", ">=", 0.8)
     report.add(f"… hosts seen before ({again:.0f}/s)", again / first, "×", ">=", 1.5)

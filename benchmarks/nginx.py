@@ -1,6 +1,7 @@
 """The TLS receiver. Its access log is the record of what arrived, and when."""
 
 import shutil
+import statistics
 import subprocess
 from pathlib import Path
 
@@ -25,6 +26,7 @@ http {{
         ssl_protocols TLSv1.2 TLSv1.3;
         ssl_certificate server.pem; ssl_certificate_key server.pem;
         location /ok {{ return 200 ok; }}
+        location /error {{ access_log off; return 500; }}
         location /close {{ keepalive_timeout 0; return 200 ok; }}
         location /slow {{ echo_read_request_body; echo_sleep 0.1; echo ok; }}
         location /turning {{ if (-f {turned}) {{ rewrite ^ /late last; }} return 200 ok; }}
@@ -70,6 +72,12 @@ class Nginx:
         times = [moment for moment, _id in self.arrivals()[after:]]
         first, last = len(times) // 10, len(times) * 19 // 20
         return (last - first) / (times[last] - times[first])
+
+    def median_rate(self, parts, after=0):
+        """Of that many equal parts of the requests."""
+        times = [moment for moment, _id in self.arrivals()[after:]]
+        size = (len(times) - 1) // parts
+        return statistics.median(size / (times[(part + 1) * size] - times[part * size]) for part in range(parts))
 
     def stop(self):
         self._process.terminate()

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import signal
+import statistics
 import tempfile
 import threading
 import time
@@ -28,6 +29,16 @@ def say(text):
 
 def percentile(values, share):
     return sorted(values)[min(int(len(values) * share), len(values) - 1)]
+
+
+def median_of_rounds(measure):
+    return statistics.median(measure() for _ in range(ROUNDS))
+
+
+def in_turns(measure, candidates):
+    """Each one's median. They take turns, because the machine's speed drifts."""
+    rounds = [list(map(measure, candidates)) for _ in range(ROUNDS)]
+    return list(map(statistics.median, zip(*rounds, strict=True)))
 
 
 class Rig(ExitStack):
@@ -118,11 +129,14 @@ class Installation:
     def _connection(self):
         return closing(http.client.HTTPConnection("127.0.0.1", self.service.port, timeout=60))
 
-    def publish(self, customers, count, batch=100, clients=2 * CORES):
+    def publish(self, customers, count, **options):
         """Events go to the customers in turn. Returns events per second."""
         kinds = ("document.sent", "signer.activated", "signer.signed", "document.completed")
         owners = itertools.cycle(customers)
         events = (next(owners).event(kinds[number // len(customers) % 4]) for number in range(count))
+        return self.publish_these(events, count, **options)
+
+    def publish_these(self, events, count, batch=100, clients=2 * CORES):
         bodies = [json.dumps({"events": list(itertools.islice(events, batch))}).encode() for _ in range(count // batch)]
 
         def post_rest(_client):

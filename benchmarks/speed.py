@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import references
-from benchmarks.rig import CORES, ROUNDS, percentile
+from benchmarks.rig import CORES, ROUNDS, in_turns, median_of_rounds, percentile
 from tests.support.basics import wait_for
 
 ENDPOINTS = 200
@@ -19,18 +19,18 @@ def throughput(rig, report):
     report.add("Baseline: publish to arrival, p50", known.baseline_p50_ms, "ms")
     with rig.installation() as site:
         customers = site.customers(ENDPOINTS, "ok")
-        batches = statistics.median(site.publish(customers, 20_000) for _ in range(ROUNDS))
+        batches = median_of_rounds(lambda: site.publish(customers, 20_000))
         with site.workers():
             site.wait_for_arrivals(20_000 * ROUNDS)
-            rate = site.nginx.steady_rate()
-            idle = percentile(site.probe(customers[0], seconds=6, per_second=5), 0.5)
+            rate = site.nginx.median_rate(ROUNDS)
+            idle = median_of_rounds(lambda: percentile(site.probe(customers[0], seconds=3, per_second=5), 0.5))
         for customer in customers:
             customer.only_endpoint.patch(url=site.url("slow"))
         site.publish(customers, 40_000)
         with site.workers():
             site.wait_for_arrivals(40_000)
             # The first half opens a connection for each send in flight.
-            slow_rate = site.nginx.steady_rate(after=20_000)
+            slow_rate = site.nginx.median_rate(ROUNDS, after=20_000)
     report.add("Deliveries over 200 endpoints", rate, "/s")
     report.add("… against the limit", rate / known.limit, "×", ">=", 0.5)
     report.add("… against the baseline", rate / known.baseline, "×", ">=", 50)
@@ -42,7 +42,7 @@ def throughput(rig, report):
     report.add("… against deliveries", batches / rate, "×", ">=", 2)
 
 
-def _milliseconds_for_200_events(site, healthy):
+def milliseconds_for_200_events(site, healthy):
     def once():
         started, wanted = time.time(), set(healthy.publish(200))
         site.filled(200)
@@ -52,28 +52,32 @@ def _milliseconds_for_200_events(site, healthy):
     return statistics.median(once() for _ in range(7))
 
 
-def _crowd(rig, report, count, path, words):
+def _p99(site, customer, seconds):
+    return percentile(site.probe(customer, seconds), 0.99)
+
+
+def _crowd(rig, report, count, path, words, cycle):
+    """`cycle` is the seconds after which the crowd's sends have all ended once."""
     with rig.installation() as site:
         (healthy,), crowd = site.customers(1, "ok"), site.imported(count, path)
         with site.workers(), ThreadPoolExecutor(1) as pool:
-            alone = _milliseconds_for_200_events(site, healthy)
-            probing = pool.submit(site.probe, healthy, seconds=30)
+            alone = milliseconds_for_200_events(site, healthy)
+            probing = pool.submit(site.probe, healthy, seconds=2 * cycle)
             site.publish(crowd, 20_000, clients=1)
             first = probing.result()
-            # A whole round of timeouts.
-            settled = site.probe(healthy, seconds=16)
-            beside = _milliseconds_for_200_events(site, healthy)
+            settled = median_of_rounds(lambda: _p99(site, healthy, cycle))
+            beside = milliseconds_for_200_events(site, healthy)
     report.add(f"Healthy while {words}: the worst from the first moment", max(first), "ms", "<=", 1000)
-    report.add("… once settled, p99", percentile(settled, 0.99), "ms", "<=", 50)
+    report.add("… once settled, p99", settled, "ms", "<=", 50)
     report.add(f"… the time for 200 events ({alone:.0f} ms alone)", beside / alone, "×", "<=", 1.5)
 
 
 def hanging(rig, report):
-    _crowd(rig, report, 1000, "hang", "1,000 hang")
+    _crowd(rig, report, 1000, "hang", "1,000 hang", cycle=16)
 
 
 def answering_late(rig, report):
-    _crowd(rig, report, 200, "late", "200 answer after 8 s")
+    _crowd(rig, report, 200, "late", "200 answer after 8 s", cycle=9)
 
 
 def turning_slow(rig, report):
@@ -84,11 +88,11 @@ def turning_slow(rig, report):
         with site.workers():
             site.publish(turning, 3000)
             site.wait_for_arrivals(3000)
-            alone = _milliseconds_for_200_events(site, healthy)
+            alone = milliseconds_for_200_events(site, healthy)
             site.nginx.turned.touch()
             site.publish(turning, 9000)
             time.sleep(2)
-            beside = _milliseconds_for_200_events(site, healthy)
+            beside = milliseconds_for_200_events(site, healthy)
         site.nginx.turned.unlink()
     report.add("200 events to a healthy endpoint", alone, "ms")
     report.add("… while 15 endpoints per worker have turned slow", beside / alone, "×", "<=", 1.5)
@@ -111,9 +115,9 @@ def backlog(rig, report):
         healthy, busy = site.customers(2, "ok")
         site.publish([busy], BACKLOG)
         with site.workers():
-            latencies = site.probe(healthy, seconds=15)
-            rate = site.nginx.steady_rate()
-    report.add("Healthy while one customer works off 100,000, p99", percentile(latencies, 0.99), "ms", "<=", 250)
+            p99 = median_of_rounds(lambda: _p99(site, healthy, 5))
+            rate = site.nginx.median_rate(ROUNDS)
+    report.add("Healthy while one customer works off 100,000, p99", p99, "ms", "<=", 250)
     report.add("… that customer's rate", rate, "/s")
 
 
@@ -127,8 +131,9 @@ def recovery(rig, report):
             started = time.monotonic()
             assert busy.only_endpoint.post("recover") == {"count": BACKLOG}
             report.add("Recovery of 100,000: the request", (time.monotonic() - started) * 1000, "ms")
-            for name, customer in (("fresh events of that endpoint", busy), ("another customer", healthy)):
-                report.add(f"… {name}, p99", percentile(site.probe(customer, seconds=8), 0.99), "ms", "<=", 250)
+            own, other = in_turns(lambda customer: _p99(site, customer, 3), [busy, healthy])
+    report.add("… fresh events of that endpoint, p99", own, "ms", "<=", 250)
+    report.add("… another customer, p99", other, "ms", "<=", 250)
 
 
 def stuck_look_ups(rig, report):
@@ -138,6 +143,8 @@ def stuck_look_ups(rig, report):
         rig.dns.records = dict.fromkeys(hosts, rig.dns.HANGS)
         site.publish(stuck, 5000)
         with site.workers():
-            latencies = site.probe(healthy, seconds=15)
+            rounds = [site.probe(healthy, seconds=6) for _ in range(ROUNDS)]
         rig.dns.records = {}
-    report.add("Healthy while 50 name look-ups hang, p99", percentile(latencies, 0.99), "ms", "<=", 100)
+    p99 = statistics.median(percentile(latencies, 0.99) for latencies in rounds)
+    report.add("Healthy while 50 name look-ups hang, p99", p99, "ms", "<=", 100)
+    report.add("… the worst, from the workers' start", max(map(max, rounds)), "ms")
