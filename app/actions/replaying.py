@@ -47,6 +47,11 @@ class _Try(NamedTuple):
     error: str | None
 
 
+class _Adoption(NamedTuple):
+    pk: int
+    adopter_pk: int
+
+
 class _Mark(NamedTuple):
     id: str
     replay_pk: int
@@ -69,6 +74,14 @@ _TRIES = bulk.Query(
             f"copy_of IS NOT NULL AND endpoint_pk + 0 = r.endpoint_pk AND {bulk.found_by('copy_of', 'r.event_id')}",
         )
     ),
+)
+# What waits but has been called off would otherwise end, and its event would be missing from this replay.
+_ADOPT = bulk.Statement(
+    _Adoption,
+    """UPDATE waiting SET is_cancelled = false,
+           replay_pk = CASE WHEN (SELECT stopped FROM replays WHERE pk = waiting.replay_pk) THEN r.adopter_pk
+                       ELSE replay_pk END {FROM r}
+       WHERE waiting.delivery_pk = r.pk""",
 )
 _MARK = bulk.Statement(
     _Mark,
@@ -191,6 +204,7 @@ def _queue(replay: Replay, events: Sequence[Event]) -> int:
     )
     for one in _TRIES.find(at_endpoint):
         tries[one.published_as].append(one)
+    _ADOPT.run(_Adoption(one.pk, replay.pk) for of_event in tries.values() for one in of_event if one.is_pending)
     new, replaced, marks = list[NewDelivery](), [], []
     for event in (event for event in events if not any(one.is_pending for one in tries[event.id])):
         deciding = next((one for one in tries[event.id] if one.decides), None)

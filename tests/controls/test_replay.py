@@ -3,6 +3,7 @@ import pytest
 from app.actions import replaying
 from tests.controls.helpers import by_event, from_now
 from tests.support.basics import new_id, pause, wait_for
+from tests.support.receivers import Gate
 
 EVER = "2020-01-01"
 
@@ -86,6 +87,21 @@ def test_stopping_ends_what_is_queued_also_during_a_pause(customer, hook):
     wait_for(lambda: not endpoint.deliveries(status="pending"))
     pause(0.3)
     assert endpoint.deliveries(status="pending") == endpoint.deliveries(unresolved=True) == hook.requests == []
+
+
+def test_a_new_replay_takes_over_what_a_stopped_one_has_left(service, customer, hook):
+    (event_id,) = customer.publish()
+    endpoint, hook.reply = customer.endpoint(hook.url), (gate := Gate(503))
+    endpoint.post("replay", since=EVER)
+    hook.wait()
+    endpoint.api.delete(f"{endpoint.path}/replay", expect=204)
+    endpoint.post("replay", since=EVER)
+    assert progress(endpoint) == {"running": True, "total": 1, "done": 0}
+    gate.open()
+    endpoint.attempted()
+    hook.reply = 200
+    service.clock.advance(61)
+    assert endpoint.settled()["status"] == "succeeded" and hook.event_ids == [event_id] * 2
 
 
 def test_an_ordered_endpoint_gets_a_subjects_replay_before_its_fresh_event(customer, hook):
