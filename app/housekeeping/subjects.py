@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, Select, delete, func, select, union
+from sqlalchemy import ColumnElement, Select, delete, func, literal_column, select, union
 
 from app import accounts, endpoints, profile
 from app.accounts import idempotency
@@ -55,7 +55,7 @@ def _erase_batch(account: Account, subject: str, spared_types: Sequence[str]) ->
         event_pks = db.session.scalars(newest.limit(purge.BATCH // 5)).all()
         found = _its_deliveries(subject, event_pks, endpoint_pks)
         unspared = (query.where(Delivery.event_type.concat("").not_in(spared_types)) for query in found)
-        if pks := db.session.scalars(union(*unspared).limit(purge.BATCH)).all():
+        if pks := db.session.scalars(union(*unspared).order_by(literal_column("1").desc()).limit(purge.BATCH)).all():
             _remove_deliveries(account, pks)
         elif event_pks:
             db.session.execute(delete(Event).where(Event.pk.in_(event_pks)))
@@ -75,15 +75,14 @@ def _its_deliveries(subject: str, event_pks: Sequence[int], endpoint_pks: Sequen
             Delivery.subject == subject, Delivery.endpoint_pk.in_(endpoint_pks), *conditions
         )
 
+    if event_pks:
+        return [
+            among(Event.pk.in_(event_pks), Delivery.event_type == Event.type, Delivery.created_at == Event.received_at)
+        ]
     # What waited or was dismissed may have outlived its event.
     oldest_event = db.session.scalar(select(func.min(Event.received_at))) or clock.now()
     outlived = ~Delivery.dead_letter & (Delivery.created_at <= max(oldest_event, profile.retention_start()))
-    return [
-        among(Event.pk.in_(event_pks), Delivery.event_type == Event.type, Delivery.created_at == Event.received_at),
-        among(Delivery.requested.expression),
-        among(Delivery.dead_letter.expression),
-        among(outlived),
-    ]
+    return [among(Delivery.requested.expression), among(Delivery.dead_letter.expression), among(outlived)]
 
 
 def _remove_deliveries(account: Account, pks: Sequence[int]) -> None:
