@@ -105,7 +105,7 @@ class Form(FlaskForm):
 
 
 def _typed(kind: Any = StringField, **options: Any) -> Any:
-    return kind(filters=[lambda value: value or ""], **options)
+    return kind(filters=[lambda value: value if isinstance(value, str) else ""], **options)
 
 
 def _time() -> Any:
@@ -116,7 +116,7 @@ class EndpointForm(Form):
     url = _typed()
     description = _typed()
     mode = SelectField(choices=get_args(Mode), default=lambda: profile.current().endpoints.default_mode)
-    events = SelectMultipleField(validate_choice=False, filters=[lambda names: sorted(names or ())])
+    events = SelectMultipleField(validate_choice=False, filters=[lambda names: sorted(map(str, names or ()))])
     headers = _typed(TextAreaField)
     remove_headers = BooleanField()
     rate_limit = _typed()
@@ -149,7 +149,7 @@ class EndpointForm(Form):
 class ReplayForm(Form):
     since = _time()
     until = _time()
-    types = SelectMultipleField(validate_choice=False, filters=[lambda names: sorted(names or ())])
+    types = SelectMultipleField(validate_choice=False, filters=[lambda names: sorted(map(str, names or ()))])
 
 
 class RotationForm(Form):

@@ -12,7 +12,7 @@ from app.dashboard import submissions, visitor
 
 csrf = CSRFProtect()
 
-_NEVER_ECHOED = ("password", "current", "client_secret", "private_key", "certificate", "pkcs12_password")
+_NEVER_ECHOED = ("password", "current", "client_secret", "private_key", "pkcs12_password")
 
 
 def _has_its_tokens() -> bool:
@@ -30,6 +30,15 @@ def _to_sign_in() -> Response:
     return redirect(url_for("sign_in.form", next=None if session["next"] == visitor.HOME else session["next"]))
 
 
+def _typed_without_secrets() -> list[tuple[str, str]]:
+    """In place of each secret or file stands its name, so that the form asks for it again."""
+    typed = [
+        ("left_out", name) if value and (name in _NEVER_ECHOED or "PRIVATE KEY" in value) else (name, value)
+        for name, value in request.form.items(multi=True)
+    ]
+    return typed + [("left_out", name) for name, file in request.files.items() if file]
+
+
 def _admit(*, public: bool) -> ResponseReturnValue | None:
     if request.method != "POST":
         if "X-Live-Update" not in request.headers:
@@ -45,13 +54,7 @@ def _admit(*, public: bool) -> ResponseReturnValue | None:
     if answer := submissions.first_answer():
         return answer
     if not public and not submissions.belongs_to_visitor():
-        typed = [(name, value) for name, value in request.form.items(multi=True) if name not in _NEVER_ECHOED]
-        typed += [
-            ("left_out", name)
-            for name in (*_NEVER_ECHOED, *request.files)
-            if request.form.get(name) or request.files.get(name)
-        ]
-        return render_template("sign_in/resume.html", typed=typed), 403
+        return render_template("sign_in/resume.html", typed=_typed_without_secrets()), 403
     return None
 
 

@@ -70,12 +70,17 @@ def opened(plain: str | bytes) -> tuple[OwnTls | None, Client | None]:
     return own if any(own) else None, Client(**stored["oauth2"]) if "oauth2" in stored else None
 
 
-def missing_for_a_move(endpoint: Endpoint, changes: Changes) -> list[tuple[str, Text]]:
+def missing_for_a_move(endpoint: Endpoint, changes: Changes, *, url_moves: bool) -> list[tuple[str, Text]]:
     """Else whoever can edit the URL could have the endpoint's credentials presented to a host of their own."""
-    problems = []
-    if endpoint.oauth2 and changes.oauth2 is not False and not (changes.oauth2 and changes.oauth2.client_secret):
+    problems, old, new = [], endpoint.oauth2, changes.oauth2
+    token_url_moves = old and new and urls.authority_of(old["token_url"]) != urls.authority_of(new.token_url)
+    if url_moves and old and new is not False and not (new and new.client_secret):
         problems.append(("oauth2", Text("The host changes, so give the client secret again or remove OAuth2.")))
-    if endpoint.client_certificate and changes.client_certificate is None:
+    elif token_url_moves and new and not new.client_secret:
+        problems.append(
+            ("oauth2.client_secret", Text("The token URL's host changes, so give the client secret again."))
+        )
+    if (url_moves or token_url_moves) and endpoint.client_certificate and changes.client_certificate is None:
         problem = Text("The host changes, so give the client certificate and its key again, or remove them.")
         problems.append(("client_certificate", problem))
     return problems
@@ -103,17 +108,11 @@ def _apply_oauth2(endpoint: Endpoint, client: Client | Literal[False] | None, st
     if client is False:
         stored["oauth2"] = endpoint.oauth2 = None
     elif client:
-        secret = client.client_secret or _earlier_secret(client, stored.get("oauth2"))
+        secret = client.client_secret or stored.get("oauth2", {}).get("client_secret")
+        if not secret:
+            raise Invalid(("oauth2.client_secret", Text("This field is required.")))
         stored["oauth2"] = client._replace(client_secret=secret)._asdict()
         endpoint.oauth2 = {name: value for name, value in client._asdict().items() if name != "client_secret"}
-
-
-def _earlier_secret(client: Client, earlier: dict[str, str] | None) -> str:
-    if not earlier:
-        raise Invalid(("oauth2.client_secret", Text("This field is required.")))
-    if urls.authority_of(earlier["token_url"]) != urls.authority_of(client.token_url):
-        raise Invalid(("oauth2.client_secret", Text("The token URL's host changes, so give the client secret again.")))
-    return earlier["client_secret"]
 
 
 def _apply_certificate(

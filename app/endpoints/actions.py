@@ -155,14 +155,12 @@ def change(endpoint: Endpoint, values: Draft) -> None:
         accounts.require_paid(endpoint.account)
         lock(endpoint)
         wanted = values.controls or Controls()
-        if values.target and values.target.authority != endpoint.authority:
-            problems = access.missing_for_a_move(endpoint, wanted.gateway)
-            if endpoint.header_names and values.headers is None:
-                problems.insert(
-                    0, ("headers", Text("The host changes, so give the fixed headers again or remove them."))
-                )
-            if problems:
-                raise Invalid(*problems)
+        moves = bool(values.target and values.target.authority != endpoint.authority)
+        problems = access.missing_for_a_move(endpoint, wanted.gateway, url_moves=moves)
+        if moves and endpoint.header_names and values.headers is None:
+            problems.insert(0, ("headers", Text("The host changes, so give the fixed headers again or remove them.")))
+        if problems:
+            raise Invalid(*problems)
         if values.target and values.target.url != endpoint.url:
             start_afresh(endpoint)
         assign(endpoint, values)

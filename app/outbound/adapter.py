@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from requests.adapters import HTTPAdapter
 
 from app.core import sockets
 from app.outbound.dialer import Dialer
-from app.outbound.outcome import CONNECT_SECONDS, AttemptFailed
+from app.outbound.outcome import AttemptFailed, Code
 from app.outbound.response import ClosedUnanswered, Response
 from app.outbound.sessions import Session, verified_until
 from app.outbound.trust import OwnTls, Trust, Trusts
@@ -20,6 +19,10 @@ from app.outbound.urls import Target
 
 MOST_IDLE_CONNECTIONS = 500
 IDLE_SECONDS = 30
+
+
+class ClosedWhileIdle(AttemptFailed):
+    """The receiver closed a kept connection as we used it. That is not worth an attempt."""
 
 
 class Route(NamedTuple):
@@ -37,7 +40,6 @@ class Connection:
     def __init__(self, route: Route, dialer: Dialer, trust: Trust) -> None:
         self.route, self.authority = route, Target(route.host, route.port, "").authority
         self._dialer, self.trust, self._sessions = dialer, trust, trust.sessions
-        self.before_writing_again: Callable[[], object] | None = None
         self.sock: Any = None
         self.idle_since: float | None = None
         self._opened_at = 0.0
@@ -80,12 +82,7 @@ class Connection:
         except ClosedUnanswered:
             if self.idle_since is None:
                 raise
-        # The receiver closed an idle connection as we used it. That is not worth an attempt.
-        self.close()
-        self.open(CONNECT_SECONDS)
-        if self.before_writing_again:
-            self.before_writing_again()
-        return self._exchange(head + body)
+        raise ClosedWhileIdle(Code.CONNECTION_CLOSED)
 
     def _exchange(self, request: bytes) -> Response:
         # A receiver that hangs up while we still write may have left its answer, or a TLS alert, to be read.
@@ -111,8 +108,8 @@ class GuardedAdapter(HTTPAdapter):
         self._idle_by_age: OrderedDict[Connection, None] = OrderedDict()
         self.idle_by_authority: Counter[str] = Counter()
 
-    def take(self, route: Route) -> Connection:
-        while idle := self._idle_by_route.get(route):
+    def take(self, route: Route, *, may_reuse: bool) -> Connection:
+        while may_reuse and (idle := self._idle_by_route.get(route)):
             connection = idle[-1]
             self._forget(connection)
             if connection.is_quiet:
@@ -122,7 +119,7 @@ class GuardedAdapter(HTTPAdapter):
         return Connection(route, self._dialer, self._trusts.of(route.own))
 
     def give_back(self, connection: Connection) -> None:
-        connection.idle_since, connection.before_writing_again = time.monotonic(), None
+        connection.idle_since = time.monotonic()
         self._idle_by_route.setdefault(connection.route, []).append(connection)
         self._idle_by_age[connection] = None
         self.idle_by_authority[connection.authority] += 1

@@ -4,12 +4,13 @@ import base64
 import re
 import secrets
 import ssl
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
@@ -20,9 +21,15 @@ from app.outbound.trust import Identity
 
 LONGEST_PEM = 20_000
 
-# That of a 4,096-bit RSA key. Checking a longer one takes seconds.
-_LONGEST_KEY_BYTES = 2500
-_BLOCK = re.compile(r"-----\s?BEGIN ([A-Z0-9 ]{1,40})-----(.*?)-----\s?END [A-Z0-9 ]{1,40}-----", re.DOTALL)
+# Checking a key tests its primes, which takes minutes for long ones, and holds up the whole process.
+_LONGEST_KEY_BYTES, _LONGEST_PRIME_BITS = 2500, 2100
+# Diffie-Hellman in two spellings, and DSA. Merely loading them may do that.
+_ALGORITHMS_NOT_FOR_TLS = tuple(
+    map(bytes.fromhex, ("06092a864886f70d010301", "06072a8648ce3e0201", "06072a8648ce380401"))
+)
+# "No expiry" is the last second of the year 9999, which no time zone east of UTC can show.
+_FOR_EVER = datetime(9999, 12, 30, tzinfo=UTC)
+_BLOCK = re.compile(r"-----\s?BEGIN ([A-Z0-9 ]{1,40})-----((?:[^-]|-(?!-))*+)-----\s?END [A-Z0-9 ]{1,40}-----")
 _UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion)
 
 
@@ -34,7 +41,7 @@ class Summary(NamedTuple):
     @classmethod
     def of(cls, certificate: x509.Certificate) -> "Summary":
         subject, fingerprint = certificate.subject.rfc4514_string()[:500], certificate.fingerprint(hashes.SHA256())
-        return cls(subject, fingerprint.hex(), certificate.not_valid_after_utc)
+        return cls(subject, fingerprint.hex(), min(certificate.not_valid_after_utc, _FOR_EVER))
 
 
 def _blocks(field: str, typed: str) -> list[tuple[str, str]]:
@@ -55,7 +62,7 @@ def _certificates(field: str, typed: str) -> list[x509.Certificate]:
         ]
         # Names are parsed only when they are read.
         for certificate in found:
-            Summary.of(certificate)
+            Summary.of(certificate), certificate.issuer, certificate.not_valid_before_utc
     except _UNREADABLE:
         raise Invalid((field, Text("The certificate is damaged. Copy it again, whole."))) from None
     if found:
@@ -74,10 +81,19 @@ def _private_key(field: str, typed: str) -> PrivateKeyTypes:
         raise Invalid((field, Text("Give the private key in PEM, from -----BEGIN PRIVATE KEY----- to its END line.")))
     if label.startswith("ENCRYPTED") or content.startswith("Proc-Type"):
         raise Invalid((field, Text("The private key is encrypted. Decrypt it first: openssl pkey -in key.pem")))
+    too_long = Invalid((field, Text("The private key is too long. Use RSA of up to 4,096 bits, or ECDSA.")))
     if len(content) * 3 // 4 > _LONGEST_KEY_BYTES:
-        raise Invalid((field, Text("The private key is too long. Use RSA of up to 4,096 bits, or ECDSA.")))
+        raise too_long
     try:
-        return serialization.load_der_private_key(base64.b64decode(content, validate=True), None)
+        der = base64.b64decode(content, validate=True)
+        if label.startswith("DSA") or any(name in der[:32] for name in _ALGORITHMS_NOT_FOR_TLS):
+            raise ValueError("TLS does not sign with it")
+        key = serialization.load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True)
+        if not isinstance(key, RSAPrivateKey):
+            return key
+        if max((numbers := key.private_numbers()).p, numbers.q).bit_length() > _LONGEST_PRIME_BITS:
+            raise too_long
+        return serialization.load_der_private_key(der, None)
     except _UNREADABLE:
         raise Invalid((field, Text("The private key is damaged, or of a kind that TLS does not use."))) from None
 

@@ -14,7 +14,7 @@ from app.core.errors import UrlRejected
 from app.core.i18n import Text
 from app.core.settings import Settings
 from app.outbound import classify, urls
-from app.outbound.adapter import IDLE_SECONDS, Connection, GuardedAdapter, Request, Route
+from app.outbound.adapter import IDLE_SECONDS, ClosedWhileIdle, Connection, GuardedAdapter, Request, Route
 from app.outbound.dialer import Dialer
 from app.outbound.guard import Guard
 from app.outbound.masking import Credentials
@@ -112,12 +112,15 @@ class Sender:
         wire_headers |= headers
         connection = None
         try:
-            connection, deadline = self._connect(target, credentials.tls)
-            connection.before_writing_again = terms.before_writing
-            if terms.before_writing:
-                deadline += terms.before_writing()
-            deadline = min(deadline, terms.finish_by)
-            response = self._exchange(target, Request(connection, target.path, wire_headers, content), deadline)
+            connection, deadline = self._connect(target, credentials.tls, may_reuse=True)
+            while True:
+                deadline = min(deadline + (terms.before_writing() if terms.before_writing else 0), terms.finish_by)
+                try:
+                    response = self._exchange(target, Request(connection, target.path, wire_headers, content), deadline)
+                    break
+                except ClosedWhileIdle:
+                    connection.close()
+                    connection, _later = self._connect(target, credentials.tls, may_reuse=False)
             outcome = _read(response, deadline, credentials, terms.raw_bytes)
         except BaseException as error:
             if connection:
@@ -131,26 +134,26 @@ class Sender:
             connection.retire()
         return outcome
 
-    def _connect(self, target: urls.Target, own: OwnTls | None) -> tuple[Connection, float]:
+    def _connect(self, target: urls.Target, own: OwnTls | None, *, may_reuse: bool) -> tuple[Connection, float]:
         """The connection, and by when its answer is due."""
         started = time.monotonic()
         try:
-            return self._open(target, own, CONNECT_SECONDS), started + self._timeout_seconds
+            return self._open(target, own, CONNECT_SECONDS, may_reuse), started + self._timeout_seconds
         except AttemptFailed as failure:
             self._rule_out_own_fault(target, failure)
             if not isinstance(failure, Unreached):
                 raise
         # Our way out works, but may have come back only just now.
         started = time.monotonic()
-        return self._open(target, own, _SECOND_CHANCE_SECONDS), started + self._timeout_seconds
+        return self._open(target, own, _SECOND_CHANCE_SECONDS, may_reuse), started + self._timeout_seconds
 
-    def _open(self, target: urls.Target, own: OwnTls | None, seconds: float) -> Connection:
+    def _open(self, target: urls.Target, own: OwnTls | None, seconds: float, may_reuse: bool) -> Connection:
         started = self._connecting_since[gevent.getcurrent()] = time.monotonic()
         seconds = min(seconds, self._timeout_seconds)
         try:
             with _classified(started + seconds):
                 addresses = self._guard.checked_addresses(target, seconds)
-                connection = self._adapter.take(Route(target.host, target.port, addresses, own))
+                connection = self._adapter.take(Route(target.host, target.port, addresses, own), may_reuse=may_reuse)
                 if connection.sock is None:
                     connection.open(started + seconds - time.monotonic())
             return connection
@@ -164,6 +167,7 @@ class Sender:
                 return cast(Response, self._adapter.send(request, stream=True))
         except AttemptFailed as failure:
             cut_off = failure.code == Code.CONNECTION_CLOSED and self._dialer.uses_proxy
+            cut_off &= not isinstance(failure, ClosedWhileIdle)
             if cut_off or failure.code in (Code.RESPONSE_TIMEOUT, Code.CONNECT_TIMEOUT, Code.CONNECTION_FAILED):
                 self._way_out.require_way_to(target, request.connection.route.addresses)
             raise

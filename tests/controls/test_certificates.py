@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import trustme
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from app.outbound import trust
 from tests.controls.helpers import pem_of, refusal
@@ -20,6 +22,17 @@ def service(make_local):
 
 def openssl(*arguments, given=""):
     return subprocess.run(["openssl", *arguments], input=given, capture_output=True, text=True, check=True).stdout
+
+
+def with_a_huge_prime():
+    prime = 2**9689 - 1
+    key = rsa.RSAPrivateNumbers(prime, 3, 3, 1, 1, 1, rsa.RSAPublicNumbers(65537, 3 * prime))
+    unchecked = key.private_key(unsafe_skip_rsa_key_validation=True)
+    return unchecked.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+
+
+def with_a_damaged_issuer(pem):
+    return ssl.DER_cert_to_PEM_cert(ssl.PEM_cert_to_DER_cert(pem).replace(b"trustme", b"\xffrustme", 1))
 
 
 def valid_for(bank, **span):
@@ -121,6 +134,13 @@ def test_pem_as_people_paste_it_gives_the_same_result(customer, start_receiver, 
     assert code_of_a_ping(endpoint) is None
 
 
+@pytest.mark.parametrize("kind", ["rsa:2048", "ed25519"])
+def test_other_kinds_of_key_are_taken(endpoint, kind):
+    both = openssl("req", "-x509", "-newkey", kind, "-nodes", "-subj", "/CN=a", "-keyout", "-")
+    key = openssl("rsa", "-traditional", given=both) if "rsa" in kind else both
+    assert endpoint.patch(client_certificate={"certificate": both, "private_key": key})["client_certificate"]
+
+
 def test_what_is_wrong_with_a_certificate_or_a_key_is_named(endpoint, bank):
     good = pem_of(bank.issue_cert("a.test"))
     certificate, key = good.values()
@@ -140,6 +160,14 @@ def test_what_is_wrong_with_a_certificate_or_a_key_is_named(endpoint, bank):
         ),
         (good | {"private_key": key[:50] + key[60:]}, "private_key", "damaged"),
         (good | {"private_key": key[:40] + "A" * 4000 + key[40:]}, "private_key", "too long"),
+        (good | {"private_key": with_a_huge_prime()}, "private_key", "too long"),
+        (
+            good | {"private_key": openssl("genpkey", "-algorithm", "DH", "-pkeyopt", "group:ffdhe8192")},
+            "private_key",
+            "of a kind",
+        ),
+        (good | {"certificate": with_a_damaged_issuer(certificate) + certificate}, "certificate", "damaged"),
+        (good | {"certificate": "-----BEGIN A-----" * 1170}, "certificate", "BEGIN CERTIFICATE"),
         (good | {"private_key": certificate}, "private_key", "a CERTIFICATE, not a private key"),
         (good | {"private_key": ""}, "private_key", "BEGIN PRIVATE KEY"),
         ({"certificate": key, "private_key": certificate}, "certificate", "PRIVATE KEY, not a certificate"),

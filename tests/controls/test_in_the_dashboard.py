@@ -96,9 +96,16 @@ def test_all_errors_show_at_once_and_the_page_holds_no_secret(endpoint, edit, to
 
 def test_a_form_that_outlived_its_sign_in_asks_for_the_secrets_again(visitor, endpoint, edit, bank):
     send, own = edit(), pem_of(bank.issue_cert("a.test"))
-    kept = send(403, form_token="another:account", **own).text
-    assert "BEGIN" not in kept
+    kept = send(403, form_token="another:account", ca_certificate="".join(own.values()), **own).text
+    assert "PRIVATE KEY" not in kept
     assert "give this again" in text_of(edit()(422, left_out=re.findall(r'name="left_out" value="(\w+)"', kept)))
+
+
+def test_a_certificate_that_never_expires_can_be_shown_and_a_file_is_no_text(visitor, endpoint, edit, bank):
+    own = pem_of(bank.issue_cert("a.test", not_after=datetime(9999, 12, 31, 23, 59, 59, tzinfo=ZoneInfo("UTC"))))
+    assert "9999" in text_of(edit()(ca_certificate=own["certificate"], **own))
+    edit()(files=dict.fromkeys(("rate_limit", "client_secret", "certificate"), ("a", b"5")))
+    assert endpoint.get()["client_certificate"] and endpoint.get()["rate_limit"] is None
 
 
 def test_a_second_tab_does_not_undo_the_first(endpoint, edit):

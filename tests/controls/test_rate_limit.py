@@ -1,4 +1,5 @@
 import math
+from contextlib import closing
 from itertools import pairwise
 
 import pytest
@@ -6,13 +7,16 @@ import pytest
 from app import endpoints
 from app.actions import switching, testing
 from app.core import clock
+from app.core.settings import load_settings
 from app.endpoints import pacing
 from app.endpoints.controls import Controls
 from app.engine.room import Room
 from app.engine.turn import turn
+from app.outbound.masking import Credentials
 from app.outbound.outcome import OwnFault
+from app.outbound.sender import Sender, Terms
 from tests.delivery.test_state_machine import new_endpoint, publish, result, time  # noqa: F401  (a fixture)
-from tests.support.basics import wait_for
+from tests.support.basics import pause, wait_for
 
 
 def set_limit(endpoint, rate):
@@ -64,6 +68,16 @@ def test_a_request_that_is_late_for_its_start_takes_another(service, customer, h
         assert service.sql("SELECT limit_until FROM lanes")[0][0] >= now + 300_000 + 525_000
         with pytest.raises(OwnFault):
             pacing.Starts(pacing.pacer(), endpoint_pk, 2, None, latest=0).take()
+
+
+def test_a_request_that_is_written_anew_waits_for_its_start_outside_the_timeout(dns, ca_file, hook):
+    settings = load_settings(allowed_destinations="127.0.0.1/32", extra_ca_file=ca_file, name_server=dns.address)
+    replies, waits = iter([200, None, 200]), iter([0, 0, 1.2])
+    hook.reply = lambda _asked: next(replies)
+    terms = Terms(before_writing=lambda: pause(seconds := next(waits)) or seconds)
+    with closing(Sender(settings, timeout_seconds=1)) as sender:
+        assert [sender.send(hook.url, {}, "{}", Credentials([], {}), terms).status for _ in range(2)] == [200, 200]
+    assert len(hook.requests) == 3 and next(waits, None) is None
 
 
 def test_waiting_uses_no_attempt_and_the_log_says_why(service, customer, hook):

@@ -87,6 +87,7 @@ def test_another_host_needs_the_secrets_again(endpoint, receiver, tokens, all_co
     assert refusal(endpoint, url=elsewhere)[0] == refusal(endpoint, url=elsewhere, oauth2=without_secret)[0] == "oauth2"
     assert refusal(endpoint, url=elsewhere, oauth2=False)[0] == "client_certificate"
     assert refusal(endpoint, oauth2=without_secret | {"token_url": elsewhere})[0] == "oauth2.client_secret"
+    assert refusal(endpoint, oauth2=tokens.settings | {"token_url": elsewhere})[0] == "client_certificate"
     assert endpoint.patch(url=receiver.hook().url, oauth2=without_secret | {"scope": "b"})["oauth2"]["scope"] == "b"
     assert endpoint.patch(url=elsewhere, **all_controls)["url"] == elsewhere
 
