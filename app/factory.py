@@ -9,9 +9,10 @@ from werkzeug import exceptions as http
 from werkzeug.middleware.proxy_fix import ProxyFix
 from werkzeug.routing import PathConverter
 
-from app import profile, web
-from app.api import deliveries, documents, endpoints, gate, lookups, platform, probes, problems, reference
+from app import mounting, profile, web
+from app.api import accounts, deliveries, documents, endpoints, gate, lookups, platform, probes, problems, reference
 from app.api.express import Express
+from app.console import site as console
 from app.core import errors
 from app.core.i18n import Text
 from app.core.settings import Settings, load_settings
@@ -48,19 +49,23 @@ def create_app(settings: Settings | None = None) -> Flask:
     database.init_app(app, settings)
     web.init_app(app)
     app.extensions["express"] = Express(app)
+    of_accounts = [endpoints.routes, deliveries.routes, lookups.event_routes, *[documents.routes] * has_documents]
     for api in (
-        endpoints.blueprint,
-        deliveries.blueprint,
-        lookups.events_blueprint,
-        *([documents.blueprint] if has_documents else []),
+        *(one.for_customers for one in of_accounts),
         lookups.keys_blueprint,
         lookups.open_blueprint,
         platform.blueprint,
+        accounts.blueprint,
+        *(one.for_an_account for one in of_accounts),
+        endpoints.routes.for_the_platform,
+        deliveries.routes.for_the_platform,
     ):
         app.register_api(api)  # type: ignore[attr-defined]
     app.register_blueprint(probes.blueprint)
     app.register_blueprint(reference.blueprint)
     site.init_app(app, settings)
+    console.init_app(app)
+    mounting.init_app(app)
     app.register_error_handler(Exception, _answer_error)
     if settings.trusted_proxies:
         # Only the client's address is taken from a proxy. Scheme and host come from the public URL.

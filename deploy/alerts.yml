@@ -21,11 +21,17 @@ groups:
         annotations:
           summary: No {{ $labels.role }} worker is alive.
       - alert: RatumWorkersBehind
-        expr: max(ratum_dispatch_lag_seconds) > 60
+        expr: max(ratum_dispatch_lag_seconds) > 60 and on () max(ratum_on_hold) == 0
         for: 5m
         labels: {severity: page}
         annotations:
           summary: Endpoints that are ready wait over a minute for a worker. Check the disk, then add workers.
+      - alert: RatumOnHold
+        expr: max(ratum_on_hold) == 1
+        for: 1h
+        labels: {severity: page}
+        annotations:
+          summary: All delivery has been on hold for an hour. `ratum-webhooks release` ends that.
       - alert: RatumOutboundOutage
         expr: max(ratum_outage_suspected) == 1
         for: 3m

@@ -1,17 +1,42 @@
 """Accounts, API keys and sign-in."""
 
-from app.accounts.actions import add, create, lock, put, require_paid, require_usable_id, set_preferences, spend_a_send
-from app.accounts.queries import ID_PATTERN, find_by_sign_in_email, get, get_by_id_or_email, list_all
+from app.accounts.actions import (
+    add,
+    create,
+    lock,
+    noting_changes,
+    platforms_own,
+    put,
+    require_paid,
+    require_usable_id,
+    set_preferences,
+    spend_a_send,
+)
+from app.accounts.queries import (
+    ID_PATTERN,
+    by_keys,
+    find_any,
+    find_by_sign_in_email,
+    get,
+    get_by_id_or_email,
+    list_all,
+    page,
+)
 
 __all__ = [
     "ID_PATTERN",
     "add",
+    "by_keys",
     "create",
+    "find_any",
     "find_by_sign_in_email",
     "get",
     "get_by_id_or_email",
     "list_all",
     "lock",
+    "noting_changes",
+    "page",
+    "platforms_own",
     "put",
     "require_paid",
     "require_usable_id",

@@ -2,15 +2,17 @@
 
 import re
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from sqlalchemy import delete, exists, select
 from sqlalchemy.exc import IntegrityError
 
-from app import profile
+from app import audit, profile
 from app.accounts import links, sign_ins
 from app.accounts.details import AccountDetails
-from app.accounts.models import Account, DeletedAccount
-from app.accounts.queries import ID_PATTERN, NO_SUCH_ACCOUNT, find
+from app.accounts.models import PLATFORMS_OWN, Account, DeletedAccount
+from app.accounts.queries import ID_PATTERN, NO_SUCH_ACCOUNT, find, find_any
 from app.core import clock, fields
 from app.core.errors import Conflict, Invalid, NotFound, PlanRequired
 from app.core.i18n import Text
@@ -20,35 +22,64 @@ from app.storage import rate_limits
 from app.storage.database import db, write
 
 
-def create(email: str, plan: Plan, platform_id: str | None = None) -> Account:
-    now = clock.now()
-    account = Account(
-        id=platform_id or f"acc_{secrets.token_hex(8)}",
-        from_platform=platform_id is not None,
+def _new(account_id: str, email: str, plan: Plan, language: str | None, *, from_platform: bool = True) -> Account:
+    now, look = clock.now(), profile.current().look
+    return Account(
+        id=account_id,
+        email=email,
+        language=language or look.language,
+        time_zone=look.time_zone,
+        from_platform=from_platform,
         free_since=now if plan == "free" else None,
         created_at=now,
     )
+
+
+def _described(account: Account) -> dict[str, str]:
+    return {name: getattr(account, name) for name in ("email", "plan", "language", "time_zone")}
+
+
+def _store(new: list[Account]) -> None:
+    db.session.add_all(new)
+    db.session.flush()
+    for account in new:
+        audit.record(audit.Action.ACCOUNT_CREATED, account.pk, account.id, audit.differences({}, _described(account)))
+
+
+def create(email: str, plan: Plan, platform_id: str | None = None, language: str | None = None) -> Account:
+    account_id = platform_id or f"acc_{secrets.token_hex(8)}"
+    account = _new(account_id, "", plan, language, from_platform=platform_id is not None)
     with write():
         _set_email(account, email)
         db.session.execute(delete(DeletedAccount).where(DeletedAccount.id == account.id))
-        db.session.add(account)
-        db.session.flush()
+        _store([account])
     return account
 
 
-def add(account_id: str, details: AccountDetails) -> Account:
-    """One of the platform's, in the caller's transaction. The caller has checked id and address."""
-    now = clock.now()
-    account = Account(
-        id=account_id,
-        email=details.email,
-        language=details.language or profile.current().look.language,
-        from_platform=True,
-        free_since=now if details.plan == "free" else None,
-        created_at=now,
-    )
-    db.session.add(account)
-    return account
+def add(given: dict[str, AccountDetails]) -> list[Account]:
+    """The platform's, by their ids and in the caller's transaction. The caller has checked ids and addresses."""
+    _store(new := [_new(account_id, one.email, one.plan, one.language) for account_id, one in given.items()])
+    return new
+
+
+def platforms_own() -> Account:
+    """It is made when it is first needed, perhaps by two requests at once."""
+    if account := find_any(PLATFORMS_OWN):
+        return account
+    with suppress(IntegrityError), write():
+        db.session.add(_new(PLATFORMS_OWN, "", "paid", None))
+    return db.session.scalars(select(Account).where(Account.id == PLATFORMS_OWN)).one()
+
+
+@contextmanager
+def noting_changes(account: Account) -> Iterator[None]:
+    """A transaction that holds the account, and tells the audit trail what it changed."""
+    with write():
+        lock(account)
+        before = _described(account)
+        yield
+        if changes := audit.differences(before, _described(account)):
+            audit.record(audit.Action.ACCOUNT_UPDATED, account.pk, account.id, changes)
 
 
 def require_usable_id(account_id: str) -> None:
@@ -67,16 +98,15 @@ def put(account_id: str, email: str, first_plan: Plan, language: str | None) -> 
 
 
 def _put(account_id: str, email: str, first_plan: Plan, language: str | None) -> tuple[Account, bool]:
-    with write():
-        existing = find(account_id)
-        account = existing or create(email, first_plan, account_id)
-        lock(account)
+    if not (account := find(account_id)):
+        return create(email, first_plan, account_id, language), True
+    with noting_changes(account):
         earlier = account.email
         _set_email(account, email)
         if account.email != earlier:
             _shut_out_old_address(account)
         account.language = language or account.language
-    return account, existing is None
+    return account, False
 
 
 def _shut_out_old_address(account: Account) -> None:
@@ -107,7 +137,7 @@ def require_paid(account: Account) -> None:
 
 
 def set_preferences(account: Account, language: str, time_zone: str) -> None:
-    with write():
+    with noting_changes(account):
         account.language, account.time_zone = language, time_zone
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from sqlalchemy import ColumnElement, bindparam, func, or_, select
 
-from app import accounts, profile
+from app import accounts, audit, profile
 from app.accounts.models import Account, ApiKey, KeyMode, PlatformKey
 from app.core import clock, fields, ids, limits
 from app.core.errors import Conflict, Invalid, NotFound
@@ -83,6 +83,8 @@ def register(
         if _by_hash(ApiKey, key.token_sha256):
             raise Conflict(Text("This key is registered already."))
         db.session.add(key)
+        described = {"name": key.name, "mode": mode, "scopes": key.scopes, "expires_at": expires_at}
+        audit.record(audit.Action.KEY_CREATED, account.pk, key.id, audit.differences({}, described))
     return key
 
 
@@ -105,7 +107,16 @@ def get(account: Account, key_id: str) -> ApiKey:
 
 def revoke(key: ApiKey | PlatformKey) -> None:
     with write():
-        key.revoked_at = key.revoked_at or clock.now()
+        if isinstance(key, ApiKey):
+            accounts.lock(key.account)
+        db.session.refresh(key)
+        if key.revoked_at:
+            return
+        key.revoked_at = clock.now()
+        if isinstance(key, ApiKey):
+            audit.record(audit.Action.KEY_REVOKED, key.account_pk, key.id, name=key.name)
+        else:
+            audit.record(audit.Action.PLATFORM_KEY_REVOKED, None, key.id, name=key.name)
 
 
 def issue_platform_key(name: str) -> str:
@@ -115,10 +126,10 @@ def issue_platform_key(name: str) -> str:
 
 
 def register_platform_key(name: str, fingerprint: Fingerprint) -> None:
+    key = PlatformKey(id=ids.new_uuid(), name=_name(name), created_at=clock.now(), **fingerprint._asdict())
     with write():
-        db.session.add(
-            PlatformKey(id=ids.new_uuid(), name=_name(name), created_at=clock.now(), **fingerprint._asdict())
-        )
+        db.session.add(key)
+        audit.record(audit.Action.PLATFORM_KEY_CREATED, None, key.id, name=key.name)
 
 
 def platform_keys() -> list[PlatformKey]:

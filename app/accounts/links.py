@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, delete, select
 
-from app.accounts.models import Account, SignInLink
+from app import audit
+from app.accounts.models import Account, SignInLink, Terms
 from app.core import clock, ids
 from app.core.runtime import current_settings
 from app.storage.database import db, write
@@ -33,12 +34,21 @@ class Link(NamedTuple):
     expires_at: datetime
 
 
-def issue(account: Account, purpose: Purpose) -> Link:
+def issue(account: Account, purpose: Purpose, terms: Terms | None = None, next_path: str | None = None) -> Link:
     token, expires_at = secrets.token_urlsafe(32), clock.now() + _LIFETIMES[purpose]
+    link = SignInLink(
+        token_sha256=ids.digest(token),
+        account_pk=account.pk,
+        purpose=purpose,
+        next_path=next_path,
+        expires_at=expires_at,
+        **(terms or Terms())._asdict(),
+    )
     with write():
-        db.session.add(
-            SignInLink(token_sha256=ids.digest(token), account_pk=account.pk, purpose=purpose, expires_at=expires_at)
-        )
+        db.session.add(link)
+        # The platform's links are used at once, and the sign-in has its entry.
+        if purpose == Purpose.INVITATION:
+            audit.record(audit.Action.LINK_ISSUED, account.pk, account.id)
     # The token stands in the query, which never reaches a log.
     return Link(f"{current_settings().base_url}/anmelden/{purpose}?token={token}", expires_at)
 
@@ -52,16 +62,13 @@ def _usable(token: str, purpose: Purpose) -> ColumnElement[bool]:
 
 
 def peek(token: str, purpose: Purpose) -> Account | None:
-    """Whose link this is. Opening a link does only this, because mail scanners open links too."""
+    """Whose link this is. Opening one that was mailed does only this, because mail scanners open links too."""
     return db.session.scalar(select(Account).join(SignInLink).where(_usable(token, purpose)))
 
 
-def redeem(token: str, purpose: Purpose) -> Account | None:
+def redeem(token: str, purpose: Purpose) -> SignInLink | None:
     with write():
-        account_pk = db.session.scalar(
-            delete(SignInLink).where(_usable(token, purpose)).returning(SignInLink.account_pk)
-        )
-    return db.session.get(Account, account_pk) if account_pk else None
+        return db.session.scalar(delete(SignInLink).where(_usable(token, purpose)).returning(SignInLink))
 
 
 def revoke_all(account: Account) -> None:

@@ -6,9 +6,14 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app import profile
 from app.core.limits import Plan
+from app.profile.catalogue import Catalogue
 from app.storage.database import NEVER_REUSE_KEYS, Identifier, Model
 
 KeyMode = Literal["live", "test"]
+Role = Literal["support", "admin"]
+
+# The account that holds the platform's operational webhooks. No customer's id can look like this.
+PLATFORMS_OWN = "@platform"
 
 
 class Account(Model):
@@ -26,13 +31,27 @@ class Account(Model):
 
     pk: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(Identifier, unique=True)
-    email: Mapped[str]
+    # Empty for the platform's own.
+    email: Mapped[str] = mapped_column(index=True)
     free_since: Mapped[datetime | None]
     language: Mapped[str] = mapped_column(default=lambda: profile.current().look.language)
     time_zone: Mapped[str] = mapped_column(default=lambda: profile.current().look.time_zone)
     from_platform: Mapped[bool]
     password_hash: Mapped[str | None]
     created_at: Mapped[datetime]
+
+    @property
+    def is_platforms_own(self) -> bool:
+        return self.id == PLATFORMS_OWN
+
+    @property
+    def name(self) -> str:
+        return self.email or profile.current().name
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """The event types that its endpoints can get."""
+        return profile.current().operational_catalogue if self.is_platforms_own else profile.current().catalogue
 
     @property
     def is_paid(self) -> bool:
@@ -81,16 +100,38 @@ class ApiKey(StoredKey, Model):
     account: Mapped[Account] = relationship(lazy="joined", innerjoin=True)
 
 
-class SignInLink(Model):
+class Terms(NamedTuple):
+    """What the platform says of a sign-in. Its link hands them on."""
+
+    actor: str | None = None
+    read_only: bool = False
+    language: str | None = None
+    return_url: str | None = None
+
+
+class WithTerms:
+    actor: Mapped[str | None]
+    read_only: Mapped[bool] = mapped_column(server_default=false())
+    # None follows the account's.
+    language: Mapped[str | None]
+    return_url: Mapped[str | None]
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(self.actor, self.read_only, self.language, self.return_url)
+
+
+class SignInLink(WithTerms, Model):
     __tablename__ = "sign_in_links"
 
     token_sha256: Mapped[str] = mapped_column(Identifier, primary_key=True)
     account_pk: Mapped[int] = mapped_column(ForeignKey("accounts.pk", ondelete="CASCADE"), index=True)
     purpose: Mapped[str]
+    next_path: Mapped[str | None]
     expires_at: Mapped[datetime] = mapped_column(index=True)
 
 
-class SignIn(Model):
+class SignIn(WithTerms, Model):
     """A cookie lets its holder in for as long as this row exists."""
 
     __tablename__ = "sign_ins"
@@ -99,9 +140,27 @@ class SignIn(Model):
     account_pk: Mapped[int] = mapped_column(ForeignKey("accounts.pk", ondelete="CASCADE"), index=True)
     expires_at: Mapped[datetime] = mapped_column(index=True)
 
+    account: Mapped[Account] = relationship(lazy="joined", innerjoin=True)
+
+
+class ConsolePass(Model):
+    """First a single-use link to the console, and then, under a new token, the sign-in that it became."""
+
+    __tablename__ = "console_passes"
+
+    token_sha256: Mapped[str] = mapped_column(Identifier, primary_key=True)
+    is_link: Mapped[bool]
+    actor: Mapped[str]
+    role: Mapped[str]
+    expires_at: Mapped[datetime] = mapped_column(index=True)
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == "admin"
+
 
 class Actor(NamedTuple):
-    """A customer at the dashboard or behind a key. A test key sees test data only."""
+    """An account, as far as the caller may see it. A test key sees test data only."""
 
     account: Account
     test_only: bool = False

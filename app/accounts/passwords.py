@@ -8,7 +8,7 @@ import gevent
 from argon2 import PasswordHasher
 from argon2.exceptions import VerificationError
 
-from app import accounts
+from app import accounts, audit
 from app.accounts import links, sign_ins
 from app.accounts.models import Account
 from app.core import limits
@@ -80,6 +80,7 @@ def store(account: Account, hashed: str) -> None:
         account.password_hash = hashed
         links.revoke_all(account)
         sign_ins.end_all(account)
+        audit.record(audit.Action.PASSWORD_CHANGED, account.pk, account.id)
 
 
 def require_current(account: Account, current: str) -> None:

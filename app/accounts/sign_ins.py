@@ -5,29 +5,57 @@ from datetime import timedelta
 
 from sqlalchemy import delete, select
 
-from app.accounts.models import Account, SignIn
+from app import audit
+from app.accounts.models import Account, SignIn, SignInLink, Terms
 from app.core import clock, ids
 from app.storage.database import db, write
 
 LIFETIME = timedelta(hours=12)
 
 
-def start(account: Account) -> str:
+def who(sign_in: SignIn) -> audit.Who:
+    return audit.Who(sign_in.actor or sign_in.account.email, "dashboard")
+
+
+def start(account: Account, terms: Terms) -> str:
+    """Returns its token."""
     token = secrets.token_urlsafe(32)
-    with write():
-        db.session.add(SignIn(token_sha256=ids.digest(token), account_pk=account.pk, expires_at=clock.now() + LIFETIME))
+    sign_in = SignIn(
+        token_sha256=ids.digest(token), account=account, expires_at=clock.now() + LIFETIME, **terms._asdict()
+    )
+    with write(), audit.acting_as(who(sign_in)):
+        db.session.add(sign_in)
+        audit.record(audit.Action.SIGNED_IN, account.pk, account.id, read_only=terms.read_only or None)
     return token
 
 
-def account_of(token: str) -> Account | None:
+def by_token(token: str) -> SignIn | None:
     in_force = (SignIn.token_sha256 == ids.digest(token)) & (SignIn.expires_at > clock.now())
-    return db.session.scalar(select(Account).join(SignIn).where(in_force))
+    return db.session.scalar(select(SignIn).where(in_force))
+
+
+def set_language(sign_in: SignIn, language: str | None) -> None:
+    """None follows the account's."""
+    with write():
+        sign_in.language = language
 
 
 def end(token: str) -> None:
     with write():
-        db.session.execute(delete(SignIn).where(SignIn.token_sha256 == ids.digest(token)))
+        if sign_in := by_token(token):
+            with audit.acting_as(who(sign_in)):
+                audit.record(audit.Action.SIGNED_OUT, sign_in.account_pk, sign_in.account.id)
+            db.session.execute(delete(SignIn).where(SignIn.token_sha256 == sign_in.token_sha256))
 
 
 def end_all(account: Account) -> None:
     db.session.execute(delete(SignIn).where(SignIn.account_pk == account.pk))
+
+
+def revoke(account: Account, actor: str | None) -> None:
+    """One person's or everyone's, with their unused links. A link that is being redeemed has its sign-in by then."""
+    with write():
+        for table in (SignInLink, SignIn):
+            theirs = delete(table).where(table.account_pk == account.pk)
+            db.session.execute(theirs if actor is None else theirs.where(table.actor == actor))
+        audit.record(audit.Action.SIGN_INS_REVOKED, account.pk, account.id, actor=actor)

@@ -1,6 +1,6 @@
 """Ending a pending delivery for good."""
 
-from app import endpoints
+from app import audit, endpoints
 from app.accounts.models import Actor
 from app.core.errors import Conflict
 from app.core.i18n import Text
@@ -23,6 +23,8 @@ def cancel(actor: Actor, endpoint: Endpoint, delivery_id: str) -> bool:
         if delivery.status != "pending":
             raise Conflict(Text("This delivery has ended already. Only a pending one can be cancelled."))
         row = db.session.get_one(Waiting, delivery.pk, populate_existing=True)
+        if not row.is_cancelled:
+            audit.record(audit.Action.CANCELLED, endpoint.account_pk, endpoint.id, delivery_id=delivery.id)
         if row.lease is not None:
             row.is_cancelled = True
             return False

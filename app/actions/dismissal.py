@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import ColumnElement, Select, select, update
 
-from app import endpoints
+from app import audit, endpoints
 from app.core import clock, ids
 from app.core.errors import Conflict
 from app.core.i18n import Text
@@ -34,8 +34,9 @@ def dismiss(of_endpoints: Sequence[Endpoint], delivery_ids: Sequence[str]) -> tu
         letters = [delivery for delivery in named if delivery.dead_letter]
         for letter in letters:
             letter.dead_letter, letter.dismissal_id = False, dismissal_id
-        for endpoint_pk in {letter.endpoint_pk for letter in letters}:
-            _begin(dismissal_id, endpoint_pk, failed_by=None)
+        for endpoint in of_endpoints:
+            if count := sum(letter.endpoint_pk == endpoint.pk for letter in letters):
+                _begin(dismissal_id, endpoint, count, failed_by=None)
     return dismissal_id, len(letters)
 
 
@@ -46,7 +47,7 @@ def dismiss_all(endpoint: Endpoint, failed_by: datetime, confirmed: int) -> tupl
         count = dead_letters.backlog(endpoint, failed_by).total
         if count > confirmed:
             return None
-        _begin(dismissal_id := ids.new_uuid(), endpoint.pk, failed_by)
+        _begin(dismissal_id := ids.new_uuid(), endpoint, count, failed_by)
         _carry_out(dismissal_id)
     return dismissal_id, count
 
@@ -56,8 +57,11 @@ def undo(of_endpoints: Sequence[Endpoint], dismissal_id: str) -> None:
         lanes.lock(pks := [endpoint.pk for endpoint in of_endpoints])
         mine = (Dismissal.id == ids.as_uuid(dismissal_id)) & Dismissal.endpoint_pk.in_(pks)
         in_time = update(Dismissal).where(mine, Dismissal.expires_at > clock.now())
-        if not db.session.scalars(in_time.values(undone=True, finished=False).returning(Dismissal.id)).all():
+        undone = db.session.scalars(in_time.values(undone=True, finished=False).returning(Dismissal.endpoint_pk)).all()
+        if not undone:
             raise Conflict(_TOO_LATE)
+        for endpoint in (endpoint for endpoint in of_endpoints if endpoint.pk in undone):
+            audit.record(audit.Action.LETTERS_RESTORED, endpoint.account_pk, endpoint.id)
         _carry_out(ids.as_uuid(dismissal_id))
 
 
@@ -71,13 +75,16 @@ def undo_one(of_endpoints: Sequence[Endpoint], delivery_id: str) -> None:
                 if not db.session.scalar(select(Dismissal.finished).where(its_own, Dismissal.expires_at > clock.now())):
                     raise Conflict(_TOO_LATE)
                 letter.dead_letter, letter.dismissal_id = True, None
+                endpoint = db.session.get_one(Endpoint, letter.endpoint_pk)
+                audit.record(audit.Action.LETTERS_RESTORED, endpoint.account_pk, endpoint.id, delivery_id=letter.id)
 
 
-def _begin(dismissal_id: str, endpoint_pk: int, failed_by: datetime | None) -> None:
+def _begin(dismissal_id: str, endpoint: Endpoint, count: int, failed_by: datetime | None) -> None:
+    audit.record(audit.Action.LETTERS_DISMISSED, endpoint.account_pk, endpoint.id, count=count)
     expires_at = clock.now() + _UNDO_WITHIN
     db.session.add(
         Dismissal(
-            id=dismissal_id, endpoint_pk=endpoint_pk, failed_by=failed_by, finished=not failed_by, expires_at=expires_at
+            id=dismissal_id, endpoint_pk=endpoint.pk, failed_by=failed_by, finished=not failed_by, expires_at=expires_at
         )
     )
 

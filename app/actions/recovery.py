@@ -4,7 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import Select, delete, func, select
 
-from app import endpoints
+from app import audit, endpoints
 from app.actions import resending, switching
 from app.core import clock
 from app.endpoints.models import Endpoint
@@ -20,21 +20,28 @@ _BATCH = 250
 def recover(
     endpoint: Endpoint, since: datetime | None = None, until: datetime | None = None, *, dry_run: bool = False
 ) -> int:
+    recovery = Recovery(since=since, until=until)
+    return _count(endpoint, recovery) if dry_run else start(endpoint, recovery)
+
+
+def _count(endpoint: Endpoint, recovery: Recovery) -> int:
+    recovery.newest_pk = db.session.scalar(select(func.max(Delivery.pk))) or 0
+    covered = dead_letters.covered_by(recovery, endpoint.mode)
+    return db.session.scalar(select(func.count()).where(dead_letters.unclaimed(endpoint), covered)) or 0
+
+
+def start(endpoint: Endpoint, recovery: Recovery) -> int:
     """Queue the first batch now; the housekeeping worker queues the rest. Returns how many there are."""
-    recovery = Recovery(endpoint_pk=endpoint.pk, since=since, until=until, created_at=clock.now())
-
-    def count() -> int:
-        recovery.newest_pk = db.session.scalar(select(func.max(Delivery.pk))) or 0
-        covered = dead_letters.covered_by(recovery, endpoint.mode)
-        return db.session.scalar(select(func.count()).where(dead_letters.unclaimed(endpoint), covered)) or 0
-
-    if dry_run:
-        return count()
     with write():
         endpoints.lock(endpoint)
         resending.require_sendable(endpoint)
-        recovery.total = count()
+        recovery.endpoint_pk, recovery.created_at = endpoint.pk, clock.now()
+        recovery.total = _count(endpoint, recovery)
         if recovery.total:
+            period = {"since": recovery.since, "until": recovery.until}
+            audit.record(
+                audit.Action.RECOVERY_STARTED, endpoint.account_pk, endpoint.id, count=recovery.total, **period
+            )
             if dead_letters.progress(endpoint) is None:
                 db.session.execute(delete(Recovery).where(Recovery.endpoint_pk == endpoint.pk))
             db.session.add(recovery)

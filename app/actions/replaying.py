@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Select, and_, delete, exists, func, select, update
 
-from app import endpoints, profile
+from app import audit, endpoints, profile
 from app.actions import resending
 from app.core import clock, ids
 from app.core.errors import Conflict, Invalid
@@ -94,7 +94,7 @@ def plan(endpoint: Endpoint, since: datetime | None, until: datetime | None, typ
     """Counting reads the account's events, so it comes before any transaction."""
     if since is None:
         raise Invalid(("since", Text("This field is required.")))
-    wanted, catalogue = endpoint.event_types, profile.current().catalogue
+    wanted, catalogue = endpoint.event_types, endpoint.account.catalogue
     if types is not None:
         asked = catalogue.matching(catalogue.subscription(types, field="types"))
         wanted = [name for name in wanted if name in asked]
@@ -116,6 +116,7 @@ def _covered(replay: Replay, endpoint: Endpoint) -> ColumnElement[bool]:
         func.coalesce(Event.received_at, Event.created_at) >= profile.retention_start(),
         Event.type.in_(set(replay.types) & set(endpoint.event_types)),
         Event.livemode.in_(modes),
+        Event.withdrawn_at.is_(None),
     )
 
 
@@ -133,6 +134,8 @@ def start(endpoint: Endpoint, replay: Replay) -> int:
                 raise Conflict(problem.fill(most=MOST_AT_ONCE))
             db.session.add(replay)
             db.session.flush()
+            period = {"since": replay.since, "until": replay.until}
+            audit.record(audit.Action.REPLAY_STARTED, endpoint.account_pk, endpoint.id, count=count, **period)
             after_commit(lambda: _queue_batch(replay.pk))
     return count
 
@@ -141,6 +144,8 @@ def stop(endpoint: Endpoint) -> None:
     """Nothing further of them goes out from the commit on. What is queued is then ended in batches."""
     with write():
         endpoints.lock(endpoint)
+        if replays.running(endpoint):
+            audit.record(audit.Action.REPLAY_STOPPED, endpoint.account_pk, endpoint.id)
         db.session.execute(
             update(Replay).where(Replay.endpoint_pk == endpoint.pk).values(stopped=True, all_queued=True)
         )
@@ -190,7 +195,8 @@ def _queue_batch(replay_pk: int) -> None:
         if lanes.load([endpoint.pk])[endpoint.pk].stop:
             replay.all_queued = True
             return
-        count = _queue(replay, db.session.scalars(select(Event).where(Event.pk.in_(pks)).order_by(Event.pk)).all())
+        still_there = select(Event).where(Event.pk.in_(pks), Event.withdrawn_at.is_(None))
+        count = _queue(replay, db.session.scalars(still_there.order_by(Event.pk)).all())
         replay.total, replay.queued = replay.total - (len(pks) - count), replay.queued + count
         replay.after_pk = pks[-1] if pks else after_pk
         replay.all_queued = len(pks) < _BATCH or replay.after_pk == replay.newest_pk

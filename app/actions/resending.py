@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from app import accounts, endpoints, profile
+from app import accounts, audit, endpoints, profile
 from app.accounts.models import Actor
 from app.core import clock, ids
 from app.core.errors import Conflict
@@ -20,6 +20,8 @@ from app.storage.database import after_commit, db, write
 
 def require_sendable(endpoint: Endpoint, delivery: Delivery | None = None) -> None:
     accounts.require_paid(endpoint.account)
+    if delivery and delivery.is_withdrawn:
+        raise Conflict(Text("%(platform)s has withdrawn this event, so it cannot be sent again."))
     if delivery and not policy.mode_takes(endpoint.mode, delivery.livemode):
         raise Conflict(Text("The endpoint's mode no longer takes this event. Change the mode back, then resend."))
     if not endpoint.enabled:
@@ -41,6 +43,7 @@ def resend(actor: Actor, endpoint: Endpoint, delivery_id: str, *, as_new_event: 
         endpoints.lock(endpoint)
         delivery = log.get(actor, endpoint, delivery_id)
         require_sendable(endpoint, delivery)
+        audit.record(audit.Action.RESENT, endpoint.account_pk, endpoint.id, delivery_id=delivery.id)
         if as_new_event is None:
             as_new_event = profile.current().delivery.resends_as_new and delivery.status != "pending"
         if not as_new_event and (pending := _pending_twin(endpoint, delivery)):
@@ -64,6 +67,8 @@ def resend_dead_letters(endpoint: Endpoint, delivery_ids: Sequence[str]) -> tupl
             require_sendable(endpoint)
         fitting = [letter for letter in letters if policy.mode_takes(endpoint.mode, letter.livemode)]
         queue_again(fitting, Stage.FRESH, as_new_events=profile.current().delivery.resends_as_new)
+        if fitting:
+            audit.record(audit.Action.LETTERS_RESENT, endpoint.account_pk, endpoint.id, count=len(fitting))
     return len(fitting), len(letters) - len(fitting)
 
 

@@ -5,8 +5,11 @@ from sqlalchemy import ColumnElement, select
 from app import accounts, endpoints
 from app.accounts.models import Account, Actor
 from app.actions import sorting
-from app.core import clock
+from app.core import clock, fields, limits
+from app.core.errors import Invalid
+from app.core.i18n import Text
 from app.core.limits import Plan
+from app.endpoints import changes, notices
 from app.endpoints.models import Endpoint, Lane
 from app.engine import fates, lanes
 from app.engine.tallies import Tally
@@ -18,14 +21,28 @@ def update_endpoint(endpoint: Endpoint, values: endpoints.Draft | None = None, e
     with write():
         accounts.lock(endpoint.account)
         endpoints.lock(endpoint)
-        if values:
-            endpoints.change(endpoint, values)
-        if enabled:
-            accounts.require_paid(endpoint.account)
-        if enabled is not None:
-            switch(endpoint, enabled)
+        with changes.noted(endpoint):
+            if values:
+                endpoints.change(endpoint, values)
+            if enabled:
+                accounts.require_paid(endpoint.account)
+            if enabled is not None:
+                switch(endpoint, enabled)
         if values and values.controls:
             sorting.go_on(endpoint.pk)
+
+
+def disable_for_staff(endpoint: Endpoint, typed_reason: str) -> None:
+    """The customer is told why, and can enable it again."""
+    if not (reason := fields.one_line("reason", typed_reason, limits.DESCRIPTION_LENGTH)):
+        raise Invalid(("reason", Text("This field is required.")))
+    with write():
+        accounts.lock(endpoint.account)
+        endpoints.lock(endpoint)
+        if endpoint.enabled:
+            with changes.noted(endpoint, reason=reason):
+                switch(endpoint, False)
+            notices.mail_disabled_by_staff(endpoint, reason)
 
 
 def switch(endpoint: Endpoint, enabled: bool) -> None:
@@ -41,8 +58,7 @@ def switch(endpoint: Endpoint, enabled: bool) -> None:
 
 
 def set_plan(account: Account, plan: Plan) -> None:
-    with write():
-        accounts.lock(account)
+    with accounts.noting_changes(account):
         if account.plan == plan:
             return
         lanes.lock(endpoint.pk for endpoint in endpoints.list_all(Actor(account)))

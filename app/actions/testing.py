@@ -5,8 +5,9 @@ from app.accounts.models import Actor
 from app.core import clock, ids
 from app.core.errors import Conflict
 from app.core.i18n import Text
+from app.endpoints import receiver_check
 from app.endpoints.models import Endpoint
-from app.engine import policy
+from app.engine import hold, policy
 from app.engine.models import Delivery, Kind
 from app.engine.publish import NewDelivery, enqueue, publish
 from app.events.incoming import Sample
@@ -24,9 +25,16 @@ def publish_sample(actor: Actor, event_type: str) -> str:
     )[0].id
 
 
+def check_receiver(endpoint: Endpoint) -> receiver_check.Report:
+    accounts.spend_a_send(endpoint.account)
+    if hold.current():
+        raise Conflict(Text("We have put all delivery on hold, so nothing can be sent now. Try again later."))
+    return receiver_check.run(endpoint)
+
+
 def send_test(actor: Actor, endpoint: Endpoint, event_type: str | None = None) -> Delivery:
-    platform = profile.current()
-    event_type = platform.catalogue.require_known("type", event_type or platform.ping.type, also=[platform.ping.type])
+    platform, catalogue = profile.current(), actor.account.catalogue
+    event_type = catalogue.require_known("type", event_type or platform.ping.type, also=[platform.ping.type])
     accounts.require_paid(actor.account)
     with write():
         endpoints.lock(endpoint)
@@ -35,7 +43,7 @@ def send_test(actor: Actor, endpoint: Endpoint, event_type: str | None = None) -
         elif not policy.mode_takes(endpoint.mode, livemode=False):
             raise Conflict(Text("Samples are test events, and this endpoint takes live events only. Send a ping."))
         else:
-            livemode, data = False, platform.catalogue.types[event_type].example
+            livemode, data = False, catalogue.types[event_type].example
         event_id, now = platform.new_event_id(), clock.now_micros()
         new = NewDelivery(
             ids.new_uuid(),

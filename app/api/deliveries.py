@@ -16,7 +16,7 @@ from app.engine.models import Delivery, Replay
 from app.history import log, replays
 from app.profile.data_check import as_subject
 
-blueprint = gate.customer_blueprint("Deliveries")
+routes = gate.Routes("Deliveries")
 
 
 def _find(path: inputs.DeliveryPath) -> tuple[Endpoint, Delivery]:
@@ -30,7 +30,7 @@ def _accept(action: Callable[[], outputs.Answer]) -> Response:
     return answer_once(account, 202, lambda: accounts.spend_a_send(account), lambda _: action())
 
 
-@blueprint.post("/webhooks/<id>/test", responses={202: outputs.Delivery}, openapi_extensions=IDEMPOTENT)
+@routes.add("POST", "/webhooks/<id>/test", responses={202: outputs.Delivery}, openapi_extensions=IDEMPOTENT)
 def send_test_event(path: inputs.ById, body: inputs.TestEvent) -> Response:
     """Send a test event
 
@@ -43,7 +43,7 @@ def send_test_event(path: inputs.ById, body: inputs.TestEvent) -> Response:
 def _subject_asked_for(query: inputs.DeliveryQuery) -> tuple[str | None, str | None]:
     """Under that name, or under the name of its field in the events' data."""
     platform = profile.current()
-    fields = [name for name in platform.catalogue.subject_fields if name not in type(query).model_fields]
+    fields = [name for name in gate.actor().account.catalogue.subject_fields if name not in type(query).model_fields]
     given = [(name, request.args[name]) for name in ("subject", *fields) if request.args.get(name)]
     if not given:
         return None, None
@@ -57,7 +57,7 @@ def _subject_asked_for(query: inputs.DeliveryQuery) -> tuple[str | None, str | N
     return subject, name if name in fields else None
 
 
-@blueprint.get("/webhooks/<id>/deliveries", responses={200: outputs.DeliveryPage})
+@routes.add("GET", "/webhooks/<id>/deliveries", responses={200: outputs.DeliveryPage})
 def list_deliveries(path: inputs.ById, query: inputs.DeliveryQuery) -> Response:
     """List deliveries
 
@@ -78,7 +78,7 @@ def list_deliveries(path: inputs.ById, query: inputs.DeliveryQuery) -> Response:
     return outputs.DeliveryPage(deliveries=outputs.Delivery.listing(endpoint, deliveries), next_cursor=cursor).respond()
 
 
-@blueprint.get("/webhooks/<id>/deliveries/<delivery_id>", responses={200: outputs.DeliveryWithAttempts})
+@routes.add("GET", "/webhooks/<id>/deliveries/<delivery_id>", responses={200: outputs.DeliveryWithAttempts})
 def get_delivery(path: inputs.DeliveryPath) -> Response:
     """Get a delivery with all its attempts"""
     endpoint, delivery = _find(path)
@@ -91,7 +91,8 @@ def get_delivery(path: inputs.DeliveryPath) -> Response:
     return outputs.DeliveryWithAttempts.describing(endpoint, delivery, attempt_log=attempts).respond()
 
 
-@blueprint.post(
+@routes.add(
+    "POST",
     "/webhooks/<id>/deliveries/<delivery_id>/resend",
     responses={202: outputs.Delivery},
     openapi_extensions=IDEMPOTENT,
@@ -112,7 +113,7 @@ def resend_delivery(path: inputs.DeliveryPath, body: inputs.Resend) -> Response:
     return _accept(resend)
 
 
-@blueprint.post("/webhooks/<id>/deliveries/<delivery_id>/dismiss", responses={204: None})
+@routes.add("POST", "/webhooks/<id>/deliveries/<delivery_id>/dismiss", responses={204: None})
 def dismiss_delivery(path: inputs.DeliveryPath, body: inputs.Nothing) -> Response:
     """Take a dead letter off the list
 
@@ -123,7 +124,7 @@ def dismiss_delivery(path: inputs.DeliveryPath, body: inputs.Nothing) -> Respons
     return outputs.no_content()
 
 
-@blueprint.post("/webhooks/<id>/deliveries/<delivery_id>/cancel", responses={204: None})
+@routes.add("POST", "/webhooks/<id>/deliveries/<delivery_id>/cancel", responses={204: None})
 def cancel_delivery(path: inputs.DeliveryPath, body: inputs.Nothing) -> Response:
     """Cancel a pending delivery
 
@@ -134,7 +135,7 @@ def cancel_delivery(path: inputs.DeliveryPath, body: inputs.Nothing) -> Response
     return outputs.no_content()
 
 
-@blueprint.post("/webhooks/<id>/replay", responses={202: outputs.Count}, openapi_extensions=IDEMPOTENT)
+@routes.add("POST", "/webhooks/<id>/replay", responses={202: outputs.Count}, openapi_extensions=IDEMPOTENT)
 def replay(path: inputs.ById, body: inputs.Replay) -> Response:
     """Replay the events of a period
 
@@ -153,14 +154,14 @@ def replay(path: inputs.ById, body: inputs.Replay) -> Response:
     return answer_once(endpoint.account, 202, plan, start)
 
 
-@blueprint.get("/webhooks/<id>/replay", responses={200: outputs.ReplayProgress})
+@routes.add("GET", "/webhooks/<id>/replay", responses={200: outputs.ReplayProgress})
 def get_replay(path: inputs.ById) -> Response:
     """Get the progress of replays"""
     done, total = (progress := replays.progress(endpoints.get(gate.actor(), path.id))) or (0, 0)
     return outputs.ReplayProgress(running=progress is not None, total=total, done=done).respond()
 
 
-@blueprint.delete("/webhooks/<id>/replay", responses={204: None})
+@routes.add("DELETE", "/webhooks/<id>/replay", responses={204: None})
 def stop_replay(path: inputs.ById) -> Response:
     """Stop all replays
 
@@ -170,7 +171,7 @@ def stop_replay(path: inputs.ById) -> Response:
     return outputs.no_content()
 
 
-@blueprint.post("/webhooks/<id>/recover", responses={202: outputs.Count}, openapi_extensions=IDEMPOTENT)
+@routes.add("POST", "/webhooks/<id>/recover", responses={202: outputs.Count}, openapi_extensions=IDEMPOTENT)
 def recover(path: inputs.ById, body: inputs.Recover) -> Response:
     """Resend all dead letters
 

@@ -9,7 +9,7 @@ from app.api.outputs import Answer, Time, Uuid
 from app.events import documents
 from app.events.document_fields import DocumentStatus, SignerStatus
 
-blueprint = gate.customer_blueprint("Documents", scopes.READ_DOCUMENTS)
+routes = gate.Routes("Documents", scopes.READ_DOCUMENTS)
 
 
 class Signer(Answer):
@@ -26,7 +26,7 @@ class Document(Answer):
     updated_at: Time
 
 
-@blueprint.get("/documents/<id>", responses={200: Document})
+@routes.add("GET", "/documents/<id>", responses={200: Document})
 def get_document(path: inputs.ById) -> Response:
     """Get a document's status
 

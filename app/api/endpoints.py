@@ -2,19 +2,24 @@
 
 from flask import Response
 
-from app import accounts, endpoints, web
-from app.actions import switching
+from app import endpoints, web
+from app.actions import switching, testing
 from app.api import gate, inputs, outputs
 from app.api.repeats import IDEMPOTENT, answer_once
-from app.endpoints import receiver_check
-from app.endpoints.fields import EndpointChanges, NewEndpoint
+from app.endpoints.fields import EndpointChanges, ExistingEndpoint, NewEndpoint
 from app.endpoints.models import Endpoint
 from app.housekeeping import erasure
 
-blueprint = gate.customer_blueprint("Endpoints")
+routes = gate.Routes("Endpoints")
 
 
-@blueprint.post("/webhooks", responses={201: outputs.EndpointWithSecret}, openapi_extensions=IDEMPOTENT)
+@routes.add(
+    "POST",
+    "/webhooks",
+    for_an_account=False,
+    responses={201: outputs.EndpointWithSecret},
+    openapi_extensions=IDEMPOTENT,
+)
 def create_endpoint(body: NewEndpoint) -> Response:
     """Register an endpoint
 
@@ -25,10 +30,30 @@ def create_endpoint(body: NewEndpoint) -> Response:
         endpoint, secret = endpoints.create(gate.actor(), values)
         return outputs.EndpointWithSecret.describing(endpoint, secret=secret)
 
-    return answer_once(gate.actor().account, 201, lambda: endpoints.admitted(gate.actor(), body.draft()), create)
+    account = gate.actor().account
+    return answer_once(
+        account, 201, lambda: endpoints.admitted(gate.actor(), body.draft(None, account.catalogue)), create
+    )
 
 
-@blueprint.get("/webhooks", responses={200: outputs.EndpointList})
+@routes.for_an_account.post(
+    "/platform/accounts/<account_id>/webhooks", responses={201: outputs.MovedInEndpoint}, openapi_extensions=IDEMPOTENT
+)
+def move_in_endpoint(body: ExistingEndpoint) -> Response:
+    """Register an endpoint
+
+    On any plan, and with the secret that it has already if you give one, so that its receiver need not change.
+    """
+    actor = gate.actor()
+
+    def create(values: endpoints.Draft) -> outputs.Endpoint:
+        endpoint, secret = endpoints.move_in(actor, values, enabled=body.enabled is not False)
+        return outputs.MovedInEndpoint.describing(endpoint, secret=None if body.secret else secret)
+
+    return answer_once(actor.account, 201, lambda: endpoints.admitted(actor, body.draft()), create)
+
+
+@routes.add("GET", "/webhooks", responses={200: outputs.EndpointList})
 def list_endpoints() -> Response:
     """List the endpoints"""
     return outputs.EndpointList(
@@ -36,13 +61,13 @@ def list_endpoints() -> Response:
     ).respond()
 
 
-@blueprint.get("/webhooks/<id>", responses={200: outputs.Endpoint})
+@routes.add("GET", "/webhooks/<id>", responses={200: outputs.Endpoint})
 def get_endpoint(path: inputs.ById) -> Response:
     """Get an endpoint"""
     return outputs.Endpoint.describing(endpoints.get(gate.actor(), path.id)).respond()
 
 
-@blueprint.patch("/webhooks/<id>", responses={200: outputs.Endpoint})
+@routes.add("PATCH", "/webhooks/<id>", responses={200: outputs.Endpoint})
 def update_endpoint(path: inputs.ById, body: EndpointChanges) -> Response:
     """Change, disable or re-enable an endpoint
 
@@ -54,7 +79,7 @@ def update_endpoint(path: inputs.ById, body: EndpointChanges) -> Response:
     return outputs.Endpoint.describing(endpoint).respond()
 
 
-@blueprint.delete("/webhooks/<id>", responses={204: None})
+@routes.add("DELETE", "/webhooks/<id>", responses={204: None})
 def delete_endpoint(path: inputs.ById) -> Response:
     """Delete an endpoint
 
@@ -64,8 +89,8 @@ def delete_endpoint(path: inputs.ById) -> Response:
     return outputs.no_content()
 
 
-@blueprint.post(
-    "/webhooks/<id>/rotate-secret", responses={200: outputs.EndpointWithSecret}, openapi_extensions=IDEMPOTENT
+@routes.add(
+    "POST", "/webhooks/<id>/rotate-secret", responses={200: outputs.EndpointWithSecret}, openapi_extensions=IDEMPOTENT
 )
 def rotate_secret(path: inputs.ById, body: inputs.Rotation) -> Response:
     """Rotate the secret
@@ -80,7 +105,7 @@ def rotate_secret(path: inputs.ById, body: inputs.Rotation) -> Response:
     return answer_once(gate.actor().account, 200, lambda: endpoints.get(gate.actor(), path.id), rotate)
 
 
-@blueprint.post("/webhooks/<id>/check", responses={200: outputs.CheckResult})
+@routes.add("POST", "/webhooks/<id>/check", responses={200: outputs.CheckResult})
 def check_receiver(path: inputs.ById, body: inputs.Nothing) -> Response:
     """Check the receiver
 
@@ -88,8 +113,7 @@ def check_receiver(path: inputs.ById, body: inputs.Nothing) -> Response:
     time is signed), and a correct one again. A safe receiver takes only the correct ones. It lasts up to 25 seconds.
     """
     endpoint = endpoints.get(gate.actor(), path.id)
-    accounts.spend_a_send(endpoint.account)
-    report, language = receiver_check.run(endpoint), web.preferred_language()
+    report, language = testing.check_receiver(endpoint), web.preferred_language()
     probes = [
         outputs.Probe.of(
             probe,

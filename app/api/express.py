@@ -18,16 +18,16 @@ from gevent.local import local
 from app import web
 from app.accounts import keys
 from app.api import gate
-from app.api.inputs import EventBatch
+from app.api.platform_bodies import EventBatch
 from app.core import exact_json, ids
 from app.core.errors import Refusal
-from app.engine.publish import Publication
+from app.engine.publish import Publication, Receipts
 from app.engine.shared_commits import SharedCommits
 from app.events.intake import Receipt
 
 PATH = f"{gate.PREFIX}/platform/events"
 
-_HEAD = re.compile(rf"POST {PATH} HTTP/1\.1\r\n((?:[A-Za-z0-9-]{{1,64}}: [ -~]{{0,1000}}\r\n){{1,40}})\r\n".encode())
+_HEAD = r"POST (?:%s)?%s HTTP/1\.1\r\n((?:[A-Za-z0-9-]{1,64}: [ -~]{0,1000}\r\n){1,40})\r\n"
 _CHANGE_THE_FRAMING = {"transfer-encoding", "expect", "upgrade"}
 _HEADERS = {"Content-Type": "application/json", "Cache-Control": "no-store"} | web.SECURITY_HEADERS
 
@@ -46,30 +46,37 @@ def _start_of_response(second: int) -> str:
     return "HTTP/1.1 202 Accepted\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
 
 
-def _as_json(receipts: list[Receipt], **context: str) -> str:
+def _logged(outcomes: Receipts, **context: str) -> list[Receipt]:
+    receipts = [outcome for outcome in outcomes if isinstance(outcome, Receipt)]
     log.info("published", **context, event_ids=[receipt.id for receipt in receipts if not receipt.duplicate])
-    return exact_json.dumps({"events": [{"id": name, "duplicate": duplicate} for name, duplicate in receipts]})
+    return receipts
 
 
 class Express:
     def __init__(self, app: Flask) -> None:
         self._commits = SharedCommits(app)
+        self._head = re.compile((_HEAD % (re.escape(app.extensions["settings"].base_path), PATH)).encode())
         self._known_until: dict[str, float] = {}
         self._of_connection = local()
         app.before_request(self._raise_failure)
 
-    def publish(self, batch: EventBatch, key_sha256: str) -> str:
+    def publish(self, batch: EventBatch, key_sha256: str) -> Receipts:
         """At the end of the usual way. The key is known from now on, until its last use has to be noted again.
 
         Each transaction checks that its keys have not been revoked meanwhile.
         """
         self._known_until[key_sha256] = time.monotonic() + keys.LAST_USE_PRECISION.total_seconds()
-        return _as_json(self._commits.publish(Publication(batch.events, key_sha256)))
+        refused = batch.refusals()
+        places = [place for place in range(len(batch.events)) if place not in refused]
+        good = Publication([batch.events[place] for place in places], key_sha256, places if batch.partial else None)
+        _logged(stored := self._commits.publish(good))
+        rest = iter(stored)
+        return [refused.get(place) or next(rest) for place in range(len(batch.events))]
 
     def answer(self, received: bytes) -> Answered | None:
         """For the request with which these bytes begin."""
         started = time.monotonic()
-        if not (head := _HEAD.match(received)):
+        if not (head := self._head.match(received)):
             return None
         lines = [line.partition(": ") for line in head[1].decode().splitlines()]
         headers = {name.lower(): value for name, _colon, value in lines}
@@ -83,17 +90,21 @@ class Express:
             return None
         if not (receipts := self._stored(received[head.end() : end], key_sha256)):
             return None
-        body = _as_json(receipts, request_id=(request_id := web.new_request_id()))
+        logged = _logged(receipts, request_id=(request_id := web.new_request_id()))
+        body = exact_json.dumps({"events": [{"id": name, "duplicate": duplicate} for name, duplicate in logged]})
         web.log_request("POST", PATH, 202, started, request_id=request_id)
         own = f"Connection: {connection}\r\nX-Request-Id: {request_id}\r\nContent-Length: {len(body)}\r\n\r\n"
         return Answered(end, f"{_start_of_response(int(time.time()))}{own}{body}".encode(), connection == "close")
 
-    def _stored(self, body: bytes, key_sha256: str) -> list[Receipt] | None:
+    def _stored(self, body: bytes, key_sha256: str) -> Receipts | None:
+        """Also with `partial`, as long as no event is refused."""
         batch = None
         with suppress(ValueError, RecursionError):
             batch = EventBatch.model_validate(exact_json.loads(body))
         try:
-            return self._commits.publish(Publication(batch.events, key_sha256)) if batch else None
+            return (
+                self._commits.publish(Publication(batch.events, key_sha256)) if batch and not batch.refusals() else None
+            )
         except Refusal:
             return None
         except Exception as error:

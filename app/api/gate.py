@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from flask import Request, current_app, g, request
 from flask_openapi import APIBlueprint
 
-from app import accounts, profile, web
+from app import accounts, audit, web
 from app.accounts import keys, scopes
 from app.accounts.models import Actor, ApiKey, PlatformKey
 from app.api import problems
@@ -21,6 +21,10 @@ from app.storage.database import release_connection
 PREFIX = "/api/v1"
 MOST_NESTING = 20
 PLATFORM_BODY_BYTES = 2 * 1024 * 1024
+ACTOR_HEADER = "Ratum-Actor"
+FOR_AN_ACCOUNT, OPERATIONAL = "Platform, for an account", "Operational webhooks"
+
+View = TypeVar("View", bound=Callable[..., Any])
 
 
 class ParsedRequest(Request):
@@ -42,6 +46,27 @@ def require_platform() -> None:
     if not isinstance(key := _authenticate(), PlatformKey):
         raise Forbidden(Text("This route needs a platform key."))
     g.platform_key_sha256 = key.token_sha256
+    audit.sign(audit.Who(_named_actor() or key.name, "platform"))
+
+
+def _named_actor() -> str | None:
+    try:
+        # WSGI hands a header's bytes over as Latin-1.
+        typed = request.headers.get(ACTOR_HEADER, "").encode("latin-1").decode()
+    except UnicodeError:
+        raise Invalid((ACTOR_HEADER, Text("Send it as UTF-8."))) from None
+    return audit.name_of(ACTOR_HEADER, typed) if typed.strip() else None
+
+
+def _require_platform_for_an_account() -> None:
+    require_platform()
+    assert request.view_args
+    g.actor = Actor(accounts.get(request.view_args.pop("account_id")))
+
+
+def _require_platform_for_itself() -> None:
+    require_platform()
+    g.actor = Actor(accounts.platforms_own())
 
 
 def _require_customer(scope: str) -> None:
@@ -52,6 +77,8 @@ def _require_customer(scope: str) -> None:
     accounts.require_paid(key.account)
     if scope not in key.scopes:
         raise InsufficientScope(Text("This key lacks the scope %(scope)s.", scope=scope))
+    g.actor = Actor(key.account, test_only=key.mode == "test")
+    audit.sign(audit.Who(f"{key.name} ({key.prefix}…)", "api_key"))
 
 
 def current_key() -> ApiKey:
@@ -60,7 +87,8 @@ def current_key() -> ApiKey:
 
 
 def actor() -> Actor:
-    return Actor(current_key().account, test_only=current_key().mode == "test")
+    found: Actor = g.actor
+    return found
 
 
 def _check_query() -> None:
@@ -69,7 +97,7 @@ def _check_query() -> None:
         return
     model = current_app.view_functions[request.endpoint or ""].__annotations__.get("query")
     known = list(model.model_fields) if model else []
-    known += profile.current().catalogue.subject_fields if "subject" in known else []
+    known += actor().account.catalogue.subject_fields if "subject" in known else []
     for name, values in request.args.lists():
         if not known:
             raise Invalid((name[:100], Text("This route takes no parameters in the URL.")))
@@ -102,7 +130,9 @@ def _parse_body(limit: int) -> None:
         raise too_deep
 
 
-def _blueprint(name: str, tag: str, scheme: str | None, check: Callable[[], None], body_bytes: int) -> Any:
+def _blueprint(
+    name: str, tag: str, scheme: str | None, check: Callable[[], None], body_bytes: int, suffix: str = ""
+) -> Any:
     blueprint = APIBlueprint(
         name,
         __name__,
@@ -110,7 +140,7 @@ def _blueprint(name: str, tag: str, scheme: str | None, check: Callable[[], None
         abp_tags=[{"name": tag}],
         abp_security=[{scheme: []}] if scheme else None,
         abp_responses=problems.documented(400, 401, 403, 404, 409, 413, 422, 429, 503),
-        operation_id_callback=lambda *, name, path, method: name,
+        operation_id_callback=lambda *, name, path, method: name + suffix,
     )
     blueprint.before_request(check)
     blueprint.before_request(_check_query)
@@ -126,5 +156,33 @@ def open_blueprint(tag: str) -> Any:
     return _blueprint(f"api_{tag.lower()}", tag, None, lambda: None, web.BODY_BYTES)
 
 
-def platform_blueprint() -> Any:
-    return _blueprint("api_platform", "Platform", "platformKey", require_platform, PLATFORM_BODY_BYTES)
+def platform_blueprint(name: str, tag: str) -> Any:
+    return _blueprint(f"api_{name}", tag, "platformKey", require_platform, PLATFORM_BODY_BYTES)
+
+
+class Routes:
+    """Each is a customer's, the platform's for that customer, and below /webhooks also the platform's for itself."""
+
+    def __init__(self, tag: str, scope: str = scopes.MANAGE_WEBHOOKS) -> None:
+        self.for_customers = customer_blueprint(tag, scope)
+        self.for_an_account, self.for_the_platform = (
+            _blueprint(f"api_{tag.lower()}{suffix}", title, "platformKey", check, web.BODY_BYTES, suffix)
+            for suffix, title, check in (
+                ("_for_account", FOR_AN_ACCOUNT, _require_platform_for_an_account),
+                ("_operational", OPERATIONAL, _require_platform_for_itself),
+            )
+        )
+
+    def add(self, method: str, rule: str, *, for_an_account: bool = True, **options: Any) -> Callable[[View], View]:
+        places = [(self.for_customers, rule)]
+        if for_an_account:
+            places.append((self.for_an_account, f"/platform/accounts/<account_id>{rule}"))
+        if rule.startswith("/webhooks"):
+            places.append((self.for_the_platform, f"/platform/operational-{rule[1:]}"))
+
+        def register(view: View) -> View:
+            for blueprint, path in places:
+                getattr(blueprint, method.lower())(path, **options)(view)
+            return view
+
+        return register

@@ -12,12 +12,12 @@ from app.events import feed
 from app.events.models import Event
 from app.profile.section import worded
 
-events_blueprint = gate.customer_blueprint("Events")
+event_routes = gate.Routes("Events")
 keys_blueprint = gate.customer_blueprint("Keys")
 open_blueprint = gate.open_blueprint("Network")
 
 
-@events_blueprint.get("/events", responses={200: outputs.EventPage})
+@event_routes.add("GET", "/events", responses={200: outputs.EventPage})
 def list_events(query: inputs.FeedQuery) -> Response:
     """Follow the event feed
 
@@ -34,7 +34,7 @@ def _in_detail(event: Event) -> outputs.DetailedEvent:
     return outputs.DetailedEvent.of(event, account_id=gate.actor().account.id, subject=event.subject or None)
 
 
-@events_blueprint.post("/events/samples", responses={202: outputs.SampleReceipt}, openapi_extensions=IDEMPOTENT)
+@event_routes.add("POST", "/events/samples", responses={202: outputs.SampleReceipt}, openapi_extensions=IDEMPOTENT)
 def publish_sample(body: inputs.Sample) -> Response:
     """Publish a sample
 
@@ -58,7 +58,7 @@ def list_source_addresses() -> Response:
     return outputs.SourceAddresses(addresses=current_settings().source_addresses).respond()
 
 
-@events_blueprint.get("/event-types", responses={200: outputs.EventTypeList})
+@event_routes.for_customers.get("/event-types", responses={200: outputs.EventTypeList})
 def list_event_types() -> Response:
     """List the event types"""
     types = [
@@ -70,7 +70,7 @@ def list_event_types() -> Response:
     return outputs.EventTypeList(event_types=types).respond()
 
 
-@events_blueprint.get("/request-format", responses={200: outputs.RequestFormat})
+@event_routes.for_customers.get("/request-format", responses={200: outputs.RequestFormat})
 def get_request_format() -> Response:
     """Describe the headers of a request
 

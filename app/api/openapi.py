@@ -8,8 +8,10 @@ from flask import current_app
 
 from app import profile
 from app.accounts import scopes
+from app.api import gate
 from app.core import limits
 from app.core.runtime import current_settings, per_app
+from app.endpoints.actions import MOST_OPERATIONAL
 from app.profile import Profile, schemas, verifying
 from app.profile.catalogue import EventType
 from app.profile.section import worded
@@ -22,6 +24,14 @@ _IDEMPOTENCY_KEY = {
     "description": "For 24 hours, the same key and request return the first answer.",
     "schema": {"type": "string", "minLength": 1, "maxLength": 255},
 }
+_ACTOR = {
+    "name": gate.ACTOR_HEADER,
+    "in": "header",
+    "required": False,
+    "description": "Who asked for it, in UTF-8, for the audit trail. Else that names the key.",
+    "schema": {"type": "string", "maxLength": 254},
+}
+_ACCOUNT_ID = {"name": "account_id", "in": "path", "required": True, "schema": {"type": "string"}}
 
 
 @per_app
@@ -33,12 +43,16 @@ def document() -> dict[str, Any]:
     components = spec["components"]["schemas"]
     resent_under = "under a new event id" if platform.delivery.resends_as_new else "with the same bytes and event id"
     values = limits.PLACEHOLDERS | {"resent_under": resent_under}
-    for operation in (operation for path in spec["paths"].values() for operation in path.values()):
+    for path, method, operation in [(path, *one) for path, item in spec["paths"].items() for one in item.items()]:
+        # Routes that share a view share its list of parameters.
+        operation["parameters"] = [*([_ACCOUNT_ID] if "{account_id}" in path else []), *operation.get("parameters", ())]
+        if "/platform/" in path and method != "get" and operation["operationId"] != "publish_events":
+            operation["parameters"].append(_ACTOR)
         described = operation.get("description", "").replace("<br/>", " ") % values
         operation["description"] = " ".join(described.split())
         if operation.pop("x-idempotent", False):
-            operation.setdefault("parameters", []).append(_IDEMPOTENCY_KEY)
-        if operation["operationId"] == "list_deliveries":
+            operation["parameters"].append(_IDEMPOTENCY_KEY)
+        if operation["operationId"] in ("list_deliveries", "list_deliveries_for_account"):
             taken = {parameter["name"] for parameter in operation["parameters"] if parameter["in"] == "query"}
             operation["parameters"] += [
                 _subject_parameter(field) for field in platform.catalogue.subject_fields if field not in taken
@@ -47,8 +61,18 @@ def document() -> dict[str, Any]:
             name = body["content"]["application/json"]["schema"]["$ref"].removeprefix(_COMPONENTS)
             body["required"] = bool(components[name].get("required"))
     _add_event_types(components, platform)
+    _describe_operational(spec["paths"][f"{gate.PREFIX}/platform/operational-webhooks"]["post"], platform)
     spec["webhooks"] = {name: _webhook(kind, platform) for name, kind in platform.catalogue.types.items()}
     return spec
+
+
+def _describe_operational(creating: dict[str, Any], platform: Profile) -> None:
+    types = ", ".join(f"`{name}`" for name in platform.operational_catalogue.types)
+    creating["description"] = (
+        f"One of the platform's own, of which there may be {MOST_OPERATIONAL}. Its events are {types}."
+    )
+    example = {"url": "https://app.example.ch/webhook-service", "events": ["endpoint.disabled"]}
+    creating["requestBody"]["content"]["application/json"]["example"] = example
 
 
 def _info(platform: Profile) -> dict[str, str]:

@@ -9,8 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSche
 from app import web
 from app.accounts.models import KeyMode
 from app.core import clock, exact_json
-from app.core.i18n import Language
-from app.core.limits import Plan
 from app.endpoints import models as endpoints
 from app.endpoints.receiver_check import ProbeName, Verdict
 from app.engine import models as log
@@ -127,7 +125,7 @@ class Delivery(Answer):
     created_at: Time
     unresolved: bool = Field(description="True for a dead letter.")
     resend_of: Uuid | None = Field(description="The delivery that this one repeats.")
-    waiting_for: Wait | None = Field(description="Which of the endpoint's controls holds it back.")
+    waiting_for: Wait | None = Field(description="Which of the endpoint's controls holds it back, or our own hold.")
     payload: ExactObject
 
     @classmethod
@@ -271,36 +269,6 @@ class Key(Answer):
     expires_at: Time | None
 
 
-class KeyWithToken(Key):
-    token: str | None = Field(description="Shown this once. Null for a key that the platform issued.")
-
-
-class KeyList(Answer):
-    api_keys: list[Key]
-
-
 class CurrentKey(Answer):
     key: Key
     user_email: str
-
-
-class Account(Answer):
-    id: str
-    email: str
-    plan: Plan
-    language: Language
-    created_at: Time
-
-
-class SignInLink(Answer):
-    url: str
-    expires_at: Time
-
-
-class Receipt(Answer):
-    id: str
-    duplicate: bool
-
-
-class Receipts(Answer):
-    events: list[Receipt]

@@ -42,7 +42,7 @@ def respond(refusal: Refusal) -> Response:
         "status": refusal.status,
         "code": refusal.code,
         "detail": refusal.detail.render(language),
-        "instance": request.path,
+        "instance": request.script_root + request.path,
     }
     if isinstance(refusal, Invalid):
         problem["errors"] = [

@@ -12,6 +12,10 @@ from app.profile import verifying
 
 blueprint = Blueprint("reference", __name__)
 
+_CREATING = {
+    ("post", f"{gate.PREFIX}/platform/{rest}") for rest in ("accounts/{account_id}/webhooks", "operational-webhooks")
+}
+
 
 @blueprint.get(f"{gate.PREFIX}/openapi.json")
 def openapi_json() -> Response:
@@ -24,6 +28,9 @@ def page() -> str:
     sections: dict[str, list[tuple[str, str, Any]]] = {tag["name"]: [] for tag in spec["tags"]}
     for path, operations in spec["paths"].items():
         for method, operation in operations.items():
+            # They repeat a customer's, and the page says so once.
+            if operation["operationId"].endswith(("_for_account", "_operational")) and (method, path) not in _CREATING:
+                continue
             sections[operation["tags"][0]].append((method.upper(), path, operation))
     return render_template(
         "api_docs.html", spec=spec, sections=sections, verifying=verifying.in_words(profile.current())

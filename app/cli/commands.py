@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from app.cli import accounts, customers, profiles
+from app.cli import accounts, customers, operating, profiles
 
 
 class _Commands(click.Group):
@@ -38,6 +38,10 @@ cli.add_command(accounts.account)
 cli.add_command(accounts.platform_key)
 cli.add_command(customers.listen)
 cli.add_command(customers.trigger)
+cli.add_command(operating.console_link)
+cli.add_command(operating.hold)
+cli.add_command(operating.release)
+cli.add_command(operating.restored)
 cli.add_command(profiles.profile)
 cli.add_command(profiles.import_file)
 

@@ -1,11 +1,12 @@
 """How a command gets its settings and its database."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from flask import Flask
 
-from app import profile
+from app import audit, profile
 from app.core import logs
 from app.core.errors import SetupError
 from app.core.settings import Settings, load_settings
@@ -16,6 +17,7 @@ from app.storage.database import DATABASE_ERRORS, create_bare_app, db
 
 # Migrations and re-encryption need every table to be declared; these modules reach the rest.
 import app.housekeeping.purge  # isort: skip
+import app.operations.models  # isort: skip
 import app.moving_in.models  # noqa: F401  # isort: skip
 
 
@@ -24,6 +26,12 @@ def _describe(error: Exception, settings: Settings) -> str:
         return cause.render("en")
     where = "RATUM_DATABASE_URL" if settings.database_url else f"in {settings.data_dir}"
     return f"The database ({where}) is not usable: {str(getattr(error, 'orig', error)).splitlines()[0]}"
+
+
+def _operator() -> str:
+    """Commands run as the service's user, and sudo remembers whose they were."""
+    names = (os.environ.get(name, "") for name in ("SUDO_USER", "LOGNAME", "USER"))
+    return next((name[:100] for name in names if name and name.isprintable()), "operator")
 
 
 def settings_with_logging(level: str | None = None) -> Settings:
@@ -50,6 +58,7 @@ def service(
                 schema.migrate()
             schema.require_current()
             ownership.require_own_database(claim=claim)
+            audit.sign(audit.Who(_operator(), "command"))
             yield flask_app
         except DATABASE_ERRORS as error:
             raise SetupError(_describe(error, settings)) from None

@@ -12,6 +12,7 @@ from pathlib import Path
 import structlog
 
 import app
+from app import audit
 from app.cli import context
 from app.cli.supervisor import Child, Supervisor
 from app.core import data_folder
@@ -87,6 +88,7 @@ def run_one_worker(queue_name: str) -> None:
 
     allow_many_open_files()
     with context.service() as flask_app:
+        audit.sign(audit.THE_SERVICE)
         gc.freeze()
         Process(flask_app, queue_name).run()
 

@@ -40,9 +40,23 @@ def _parse(text: str, *schemes: str, host_required: bool = True) -> SplitResult:
 
 def public(text: str) -> str:
     parts = _parse(text, "https", "http")
-    if parts.path.strip("/") or parts.query or parts.fragment or parts.username:
-        raise ValueError("give scheme, host and port only, such as https://webhooks.example.ch")
-    return f"{parts.scheme}://{parts.netloc.lower()}"
+    path = parts.path.rstrip("/")
+    if not re.fullmatch(r"(/[A-Za-z0-9_~-][A-Za-z0-9_.~-]*)*", path) or parts.query or parts.fragment or parts.username:
+        raise ValueError("give scheme, host, port and a plain path only, such as https://app.example.ch/webhooks")
+    return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+
+
+def page(text: str) -> str:
+    """One of the platform's, for a link or a redirect."""
+    problem = ValueError("expected the whole address of a page, such as https://app.example.ch/profile")
+    try:
+        parts = urlsplit(text)
+    except ValueError:
+        raise problem from None
+    is_plain = text.isprintable() and not re.search(r"[\s\\]", text) and "@" not in parts.netloc
+    if not (parts.scheme in ("https", "http") and parts.hostname and is_plain):
+        raise problem
+    return text
 
 
 def database(text: str) -> str:

@@ -138,6 +138,7 @@ class Settings(BaseModel):
     data_dir: Annotated[Path, AfterValidator(_folder)] = Path("data")
     bind: Annotated[str, AfterValidator(lambda text: str(_host_port(text)))] = "127.0.0.1:8000"
     public_url: Annotated[str, AfterValidator(server_urls.public)] | None = None
+    platform_login_url: Annotated[str, AfterValidator(server_urls.page)] | None = None
     database_url: Annotated[str, AfterValidator(server_urls.database)] | None = Field(None, repr=False)
     redis_url: Annotated[str, AfterValidator(server_urls.redis)] | None = Field(None, repr=False)
     secret_key: SecretStr | None = Field(None, min_length=32)
@@ -162,6 +163,11 @@ class Settings(BaseModel):
     @property
     def base_url(self) -> str:
         return self.public_url or f"http://{self.bind}"
+
+    @property
+    def base_path(self) -> str:
+        """Empty, or such as /webhooks."""
+        return urlsplit(self.base_url).path
 
     @property
     def uses_postgresql(self) -> bool:

@@ -65,10 +65,11 @@ class Unusable(ValueError):
         self.problems = [(path, problem), *further]
 
 
-def refusal(error: ValidationError, whole: str) -> Invalid:
-    """`whole` is what to call the input itself."""
+def refusal(error: ValidationError, whole: str, within: str = "") -> Invalid:
+    """`whole` is what to call the input itself. `within` is its path, if it is part of a larger one."""
     details = error.errors(include_input=False)[:MOST_LISTED]
-    return Invalid(*((path.lstrip(".") or whole, problem) for one in details for path, problem in _problems(one)))
+    problems = ((within + path, problem) for one in details for path, problem in _problems(one))
+    return Invalid(*((path.lstrip(".") or whole, problem) for path, problem in problems))
 
 
 def path_of(parts: Iterable[int | str]) -> str:

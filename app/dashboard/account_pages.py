@@ -1,19 +1,21 @@
-"""Profil → Konto."""
+"""Profil → Konto, and the account's audit trail."""
 
-from flask import url_for
+from flask import g, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from app import accounts
-from app.accounts import passwords
+from app import accounts, audit, endpoints
+from app.accounts import passwords, sign_ins
 from app.accounts.models import Account
 from app.core.errors import Invalid
 from app.core.i18n import Text
 from app.dashboard import gate, visitor
+from app.dashboard.endpoint_pages import PAGE_SIZE
 from app.dashboard.forms import Form, PasswordForm, PreferencesForm
 from app.dashboard.sign_in_pages import PASSWORD_SAVED
 from app.dashboard.submissions import Done, done, once
 
 blueprint = gate.pages("account", "/profil/konto")
+trail = gate.pages("trail", "/profil/protokoll")
 
 
 def _preferences(account: Account) -> dict[str, str]:
@@ -37,7 +39,9 @@ def show() -> ResponseReturnValue:
         accounts.lock(account)
         form.require_no_conflict(_preferences(account))
         accounts.set_preferences(account, **_preferences(account) | form.edits())
-        visitor.see_as(account)
+        if "language" in form.edits():
+            sign_ins.set_language(g.sign_in, None)
+        visitor.see_as(account, g.sign_in.terms)
         return done(url_for(".show"), Text("Saved."))
 
     if form.is_acceptable():
@@ -54,10 +58,17 @@ def change_password() -> ResponseReturnValue:
         if not passwords.is_unchanged(account):
             raise Invalid(("current", Text("This is not your current password.")))
         passwords.store(account, hashed)
-        return done(url_for(".show"), PASSWORD_SAVED)._replace(sign_in=visitor.start_sign_in(account))
+        return done(url_for(".show"), PASSWORD_SAVED)._replace(sign_in=visitor.start_sign_in(account, visitor.terms()))
 
     with form.errors_at_fields():
         passwords.require_current(account, form.current.data)
         hashed = passwords.hash_new(form.password.data)
         return once(save)
     return _page(password=form)
+
+
+@trail.get("")
+def entries() -> ResponseReturnValue:
+    found, cursor = audit.of_account(visitor.account().pk, request.args.get("cursor"), PAGE_SIZE)
+    named = {endpoint.id: endpoint for endpoint in endpoints.list_all(visitor.actor())}
+    return render_template("trail.html", entries=found, cursor=cursor, endpoints=named)

@@ -29,12 +29,12 @@ class Card(NamedTuple):
 
 def of(endpoint: Endpoint) -> Card:
     newest = next(iter(log.page(visitor.actor(), [endpoint], log.Filters(), limit=1)[0]), None)
-    health, problem = _health(endpoint)
+    health, problem = health_of(endpoint)
     days, total = counts.by_day(endpoint, visitor.zone())
     return Card(endpoint, health, problem, newest, days, total, bool(dead_letters.count_up_to(1, [endpoint])))
 
 
-def _health(endpoint: Endpoint) -> tuple[Health, Explanation | None]:
+def health_of(endpoint: Endpoint) -> tuple[Health, Explanation | None]:
     """The problem is that of the latest attempt, whatever it was for and however the endpoint stands."""
     problem = endpoint.last_failure if endpoint.lane.last_error else None
     if not endpoint.account.is_paid:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from app.engine.tallies import Counts
 
 # One failure among thousands must still be seen.
-_THINNEST_BAR = 2.5
+THINNEST_BAR = 2.5
 
 
 class Column(NamedTuple):
@@ -25,18 +25,18 @@ class Chart(NamedTuple):
     most_ms: int
 
 
-def _round_up(value: float) -> int:
+def round_up(value: float) -> int:
     """To 1, 2, 4, 6, 8 or 10 times a power of ten."""
     power = 10 ** math.floor(math.log10(max(value, 1)))
     return int(next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= value))
 
 
 def lay_out(days: dict[date, Counts]) -> Chart:
-    most = _round_up(max(counts.finished for counts in days.values()))
-    most_ms = _round_up(max(counts.mean_ms or 0 for counts in days.values()))
+    most = round_up(max(counts.finished for counts in days.values()))
+    most_ms = round_up(max(counts.mean_ms or 0 for counts in days.values()))
 
     def height(count: int) -> float:
-        return max(100 * count / most, _THINNEST_BAR) if count else 0
+        return max(100 * count / most, THINNEST_BAR) if count else 0
 
     columns = [
         Column(

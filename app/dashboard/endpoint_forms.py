@@ -138,7 +138,7 @@ def delete(endpoint_id: str) -> ResponseReturnValue:
         endpoints.lock(endpoint)
         form.require_unchanged(**state())
         erasure.delete_endpoint(endpoint)
-        return done(visitor.HOME, Text("The endpoint is deleted."))
+        return done(url_for("endpoints.index"), Text("The endpoint is deleted."))
 
     if form.is_acceptable():
         with form.errors_at_fields():

@@ -10,7 +10,6 @@ from app.core.errors import Invalid
 from app.core.i18n import Text
 from app.dashboard import cards, chart, gate, log_filters, visitor
 from app.dashboard.submissions import Done, done, once
-from app.endpoints import receiver_check
 from app.endpoints.controls import Controls
 from app.endpoints.models import Endpoint
 from app.history import dead_letters, export, log, replays, waits
@@ -90,8 +89,7 @@ def check(endpoint_id: str) -> ResponseReturnValue:
     """Not through `once`: it stores nothing, and a second click joins the check that is running."""
     endpoint, report = find(endpoint_id), None
     if request.method == "POST":
-        accounts.spend_a_send(visitor.account())
-        report = receiver_check.run(endpoint)
+        report = testing.check_receiver(endpoint)
     return render_template("endpoints/check.html", endpoint=endpoint, report=report)
 
 

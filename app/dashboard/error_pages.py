@@ -22,7 +22,7 @@ _TITLES = {
 def respond(refusal: Refusal) -> Response:
     if request.url_rule is None:
         # No page's checks ran, and the visitor should still see their own navigation and language.
-        with suppress(*DATABASE_ERRORS):
+        with suppress(*DATABASE_ERRORS, Refusal):
             visitor.recognise()
     status = 402 if isinstance(refusal, PlanRequired) else refusal.status
     title = _TITLES.get(status, Text("That did not work"))

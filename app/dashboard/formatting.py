@@ -1,7 +1,7 @@
 """What templates use to show values in the visitor's language and time zone."""
 
 import math
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,7 +10,7 @@ from flask import Flask, request
 from jinja2 import StrictUndefined, pass_context
 from werkzeug.local import LocalProxy
 
-from app import profile
+from app import mounting, profile
 from app.core import clock, exact_json, limits
 from app.core.i18n import LANGUAGE_NAMES, Text, translations
 from app.core.runtime import current_settings
@@ -54,10 +54,25 @@ def _duration(milliseconds: int) -> str:
     return f"{milliseconds}\u00a0ms" if milliseconds < 1000 else f"{_number(round(milliseconds / 1000, 1))}\u00a0s"
 
 
+def _span(seconds: float) -> str:
+    """From a minute on, in words."""
+    if seconds < 60:
+        return _duration(round(seconds * 1000))
+    return dates.format_timedelta(timedelta(seconds=seconds), threshold=1.5, format="short", locale=_locale())
+
+
+def _in_zone(moment: datetime, pattern: str) -> str:
+    return dates.format_datetime(moment, pattern, visitor.zone(), _locale())
+
+
+def _here() -> str:
+    return request.script_root + request.path
+
+
 def _url_with(**changes: str | None) -> str:
     """This page's address with some query values changed."""
     query = {name: value for name, value in (request.args.to_dict() | changes).items() if value}
-    return f"{request.path}?{urlencode(query)}" if query else request.path
+    return f"{_here()}?{urlencode(query)}" if query else _here()
 
 
 def _snippets() -> list[tuple[str, str, str]]:
@@ -92,6 +107,7 @@ def init_app(app: Flask) -> None:
     jinja.globals.update(visitor=visitor, limits=limits, url_with=_url_with, snippets=_snippets)
     jinja.globals.update(platform=LocalProxy(profile.current), subjects=_subjects, resolved=schemas.resolved)
     jinja.globals.update(languages=LANGUAGE_NAMES, source_addresses=lambda: current_settings().source_addresses)
+    jinja.globals.update(here=_here, mounting=mounting)
     jinja.filters.update(
         text=lambda text: text.render(visitor.language()),
         moment=_moment,
@@ -101,6 +117,8 @@ def init_app(app: Flask) -> None:
         number=_number,
         percent=_percent,
         duration=_duration,
+        span=_span,
+        in_zone=_in_zone,
         pretty=_pretty,
         either=lambda names: lists.format_list(names, "or", _locale()),
         json=exact_json.dumps,

@@ -24,7 +24,7 @@ from app.accounts import scopes as key_scopes
 from app.accounts.models import KeyMode
 from app.core.errors import FormExpired, Invalid, UrlRejected
 from app.core.i18n import LANGUAGES, Text
-from app.dashboard import visitor
+from app.dashboard import gate, visitor
 from app.endpoints.models import Mode
 from app.outbound.oauth2 import AuthMethod
 from app.profile.look import time_zones
@@ -53,7 +53,7 @@ class Form(FlaskForm):
         with suppress(ValueError, TypeError, RecursionError):
             if isinstance(state := json.loads(self.shown.data), dict):
                 return state
-        raise FormExpired(Text("Nothing was changed. Go back, reload the page and send the form again."))
+        raise FormExpired(gate.EXPIRED)
 
     def require_unchanged(self, **state: Any) -> None:
         if self.seen() != state:
@@ -104,38 +104,38 @@ class Form(FlaskForm):
         return render_template(template, form=self, **context), 422 if self.errors else 200
 
 
-def _typed(kind: Any = StringField, **options: Any) -> Any:
+def typed_field(kind: Any = StringField, **options: Any) -> Any:
     return kind(filters=[lambda value: value if isinstance(value, str) else ""], **options)
 
 
-def _time() -> Any:
-    return _typed(widget=DateTimeLocalInput())
+def time_field() -> Any:
+    return typed_field(widget=DateTimeLocalInput())
 
 
 class EndpointForm(Form):
-    url = _typed()
-    description = _typed()
+    url = typed_field()
+    description = typed_field()
     mode = SelectField(choices=get_args(Mode), default=lambda: profile.current().endpoints.default_mode)
     events = SelectMultipleField(validate_choice=False, filters=[lambda names: sorted(map(str, names or ()))])
-    headers = _typed(TextAreaField)
+    headers = typed_field(TextAreaField)
     remove_headers = BooleanField()
-    rate_limit = _typed()
-    paused_until = _time()
+    rate_limit = typed_field()
+    paused_until = time_field()
     ordered = BooleanField()
-    alert_emails = _typed()
-    token_url = _typed()
-    client_id = _typed()
-    client_secret = _typed(PasswordField)
-    scope = _typed()
-    audience = _typed()
+    alert_emails = typed_field()
+    token_url = typed_field()
+    client_id = typed_field()
+    client_secret = typed_field(PasswordField)
+    scope = typed_field()
+    audience = typed_field()
     auth_method = SelectField(choices=get_args(AuthMethod), default=get_args(AuthMethod)[0])
     remove_oauth2 = BooleanField()
-    certificate = _typed(TextAreaField)
-    private_key = _typed(TextAreaField)
+    certificate = typed_field(TextAreaField)
+    private_key = typed_field(TextAreaField)
     pkcs12 = FileField()
-    pkcs12_password = _typed(PasswordField)
+    pkcs12_password = typed_field(PasswordField)
     remove_certificate = BooleanField()
-    ca_certificate = _typed(TextAreaField)
+    ca_certificate = typed_field(TextAreaField)
     remove_ca_certificate = BooleanField()
 
     def header_pairs(self) -> list[tuple[str, str]] | None:
@@ -147,8 +147,8 @@ class EndpointForm(Form):
 
 
 class ReplayForm(Form):
-    since = _time()
-    until = _time()
+    since = time_field()
+    until = time_field()
     types = SelectMultipleField(validate_choice=False, filters=[lambda names: sorted(map(str, names or ()))])
 
 
@@ -157,19 +157,19 @@ class RotationForm(Form):
 
 
 class KeyForm(Form):
-    name = _typed()
+    name = typed_field()
     mode = SelectField(choices=get_args(KeyMode), default="live")
     scopes = SelectMultipleField(choices=lambda: list(key_scopes.ours()))
 
 
 class SignInForm(Form):
-    email = _typed()
-    password = _typed(PasswordField)
+    email = typed_field()
+    password = typed_field(PasswordField)
 
 
 class PasswordForm(Form):
-    current = _typed(PasswordField)
-    password = _typed(PasswordField)
+    current = typed_field(PasswordField)
+    password = typed_field(PasswordField)
 
 
 class PreferencesForm(Form):

@@ -5,20 +5,22 @@ import time
 from flask import g, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
 
-from app import accounts, web
+from app import accounts, audit, web
 from app.accounts import links, passwords
 from app.accounts.links import Purpose
-from app.accounts.models import Account
-from app.core import fields
+from app.accounts.models import Account, SignInLink
+from app.core import fields, ids
 from app.core.errors import Invalid, LinkExpired
 from app.core.i18n import LANGUAGES, Text
 from app.dashboard import gate, submissions, visitor
 from app.dashboard.forms import PasswordForm, SignInForm
 from app.dashboard.submissions import Done, done, once
 from app.storage import rate_limits
+from app.storage.database import write
 
 blueprint = gate.pages("sign_in", public=True)
 
+USED_UP = Text("It was used already, or it has expired. Ask for a new one where you got it.")
 PASSWORD_SAVED = Text("Your password is saved. All other sign-ins have ended.")
 
 # Longer than queueing a mail takes, so that the clock does not tell which addresses exist.
@@ -28,11 +30,11 @@ _RESET_ANSWER_SECONDS = 0.3
 @blueprint.get("/")
 @blueprint.get("/profil")
 def home() -> ResponseReturnValue:
-    return redirect(visitor.HOME)
+    return redirect(url_for("endpoints.index"))
 
 
 def _enter(account: Account) -> Done:
-    return Done(visitor.wanted_page(), sign_in=visitor.start_sign_in(account))
+    return Done(visitor.url_of(visitor.wanted_page()), sign_in=visitor.start_sign_in(account))
 
 
 @blueprint.route("/anmelden", methods=["GET", "POST"])
@@ -52,10 +54,10 @@ def form() -> ResponseReturnValue:
                 return once(lambda: enter(account))
             raise wrong
     elif visitor.signed_in():
-        return redirect(visitor.wanted_page())
+        return redirect(visitor.url_of(visitor.wanted_page()))
     elif "next" in request.args:
         session["next"] = visitor.wanted_page()
-    return typed.page("sign_in/form.html")
+    return typed.page("sign_in/form.html", login=gate.platform_login(visitor.wanted_page()))
 
 
 @blueprint.post("/abmelden")
@@ -88,7 +90,7 @@ def forgotten() -> ResponseReturnValue:
 
 def _owner(account: Account | None) -> Account:
     if account is None:
-        raise LinkExpired(Text("It was used already, or it has expired. Ask for a new one where you got it."))
+        raise LinkExpired(USED_UP)
     g.owners_language = account.language
     return account
 
@@ -97,26 +99,48 @@ def _token() -> str:
     return request.args.get("token", "").strip()
 
 
-def _redeem(purpose: Purpose) -> Account:
+def _redeem(purpose: Purpose) -> tuple[Account, SignInLink]:
     """The account is locked before its link, as in a change of address."""
-    accounts.lock(_owner(links.peek(_token(), purpose)))
-    return _owner(links.redeem(_token(), purpose))
+    accounts.lock(account := _owner(links.peek(_token(), purpose)))
+    if not (link := links.redeem(_token(), purpose)):
+        raise LinkExpired(USED_UP)
+    audit.sign(audit.Who(link.actor or account.email, "dashboard"))
+    return account, link
 
 
-@blueprint.route(f"/anmelden/{Purpose.SIGN_IN}", methods=["GET", "POST"], defaults={"purpose": Purpose.SIGN_IN})
-@blueprint.route(f"/anmelden/{Purpose.INVITATION}", methods=["GET", "POST"], defaults={"purpose": Purpose.INVITATION})
-def by_link(purpose: Purpose) -> ResponseReturnValue:
+@blueprint.get(f"/anmelden/{Purpose.SIGN_IN}")
+def from_platform() -> ResponseReturnValue:
+    """The platform redirects to it, so opening it is enough. In the browser that used it, it goes on working."""
+    link_name = ids.digest(_token())[:16]
+    if visitor.signed_in() and (came_by := session.get("came_by")) and came_by[0] == link_name:
+        return redirect(came_by[1])
+    if request.method == "HEAD":
+        _owner(links.peek(_token(), Purpose.SIGN_IN))
+        return ""
+    with write():
+        account, link = _redeem(Purpose.SIGN_IN)
+        page, token = (
+            visitor.url_of(link.next_path or visitor.wanted_page()),
+            visitor.start_sign_in(account, link.terms),
+        )
+    visitor.adopt(token)
+    session["came_by"] = [link_name, page]
+    return redirect(page)
+
+
+@blueprint.route(f"/anmelden/{Purpose.INVITATION}", methods=["GET", "POST"])
+def by_invitation() -> ResponseReturnValue:
     def redeem() -> Done:
-        account = _redeem(purpose)
+        account, _link = _redeem(Purpose.INVITATION)
         entered = _enter(account)
-        if purpose == Purpose.INVITATION and not account.password_hash:
+        if not account.password_hash:
             welcome = Text("Welcome. Choose a password, so that you can sign in again later.")
             return done(url_for("account.show"), welcome)._replace(sign_in=entered.sign_in)
         return entered
 
     if request.method == "POST":
         return once(redeem)
-    return render_template("sign_in/link.html", owner=_owner(links.peek(_token(), purpose)))
+    return render_template("sign_in/link.html", owner=_owner(links.peek(_token(), Purpose.INVITATION)))
 
 
 @blueprint.route(f"/anmelden/{Purpose.PASSWORD_RESET}", methods=["GET", "POST"])
@@ -124,7 +148,7 @@ def reset_password() -> ResponseReturnValue:
     owner, typed = _owner(links.peek(_token(), Purpose.PASSWORD_RESET)), PasswordForm()
 
     def reset() -> Done:
-        passwords.store(_redeem(Purpose.PASSWORD_RESET), hashed)
+        passwords.store(_redeem(Purpose.PASSWORD_RESET)[0], hashed)
         return _enter(owner)._replace(notes=(submissions.Note(PASSWORD_SAVED),))
 
     if typed.is_acceptable():
@@ -138,10 +162,7 @@ def reset_password() -> ResponseReturnValue:
 def switch_language() -> ResponseReturnValue:
     """Not through `once` either: it names the language that it wants."""
     if (language := request.form.get("language")) in LANGUAGES:
-        if account := visitor.signed_in():
-            accounts.set_preferences(account, language, account.time_zone)
-        else:
-            session["language"] = language
+        visitor.choose_language(language)
     if handle := request.form.get("secret_handle", "")[:64]:
         submissions.offer_secret(handle)
-    return redirect(visitor.local_path(request.form.get("next")))
+    return redirect(visitor.url_of(request.form.get("next")))

@@ -28,6 +28,7 @@ def init_app(app: Flask, settings: Settings) -> None:
     app.config.update(
         SECRET_KEY=data_folder.secret_key(settings),
         SESSION_COOKIE_NAME=f"{profile.current().id}_session",
+        SESSION_COOKIE_PATH=settings.base_path or "/",
         SESSION_COOKIE_HTTPONLY=True,
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_COOKIE_SECURE=settings.base_url.startswith("https://"),
@@ -59,3 +60,4 @@ def init_app(app: Flask, settings: Settings) -> None:
     ):
         app.register_blueprint(module.blueprint)
     app.register_blueprint(event_pages.catalogue)
+    app.register_blueprint(account_pages.trail)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from flask import g, redirect, request, session
 from werkzeug import Response
 
+from app import mounting
 from app.accounts import idempotency
 from app.core import clock, ids
 from app.core.i18n import Text
@@ -76,7 +77,7 @@ def once(act: Callable[[], Done]) -> Response:
 
     account = visitor.signed_in()
     asked = idempotency.Asked(_key(), account.pk if account else None)
-    if account is None:
+    if account is None and "staff" not in g:
         asked = asked._replace(lifetime=_WHILE_SIGNED_OUT)
     return _respond(idempotency.once(asked, answer, wait_for_twin=True)[0])
 
@@ -121,9 +122,9 @@ def offer_secret(handle: str) -> None:
 
 def take_secret() -> str | None:
     """The secret that was made for this page, unless it has been shown."""
-    for handle, offered_at in reversed(session.get("offers", [])):
+    for handle, offered_at in reversed(session.get("offers", []) if visitor.may_change() else []):
         stored = idempotency.first_answer(idempotency.Asked(handle, None))
-        if stored and (answer := _Answer(*json.loads(stored))).location == request.full_path.removesuffix("?"):
+        if stored and (answer := _Answer(*json.loads(stored))).location == visitor.url_of(mounting.this_page()):
             session["offers"] = [offer for offer in session["offers"] if offer[0] != handle]
             if _is_recent(offered_at):
                 g.secret_handle, session["shows_secret"] = handle, True

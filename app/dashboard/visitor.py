@@ -1,26 +1,58 @@
-"""Who is looking at a page, and in which language and time zone."""
+"""Who is looking at a page, what they may do, and in which language and time zone."""
 
-import re
 from zoneinfo import ZoneInfo
 
 from flask import g, request, session
 
-from app import accounts, profile
-from app.accounts import sign_ins
-from app.accounts.models import Account, Actor
+from app import accounts, audit, mounting, profile
+from app.accounts import console_passes, sign_ins
+from app.accounts.models import Account, Actor, ConsolePass, SignIn, Terms
+from app.accounts.queries import NO_SUCH_ACCOUNT
+from app.core.errors import Forbidden, NotFound
+from app.core.i18n import Text
+from app.core.runtime import current_settings
+from app.engine import hold
 
 HOME = "/profil/webhooks"
 
 
-def see_as(who: Account) -> None:
+def see_as(who: Account, terms: Terms) -> None:
     """The layout reads these copies, so that an error page never needs the database."""
-    g.account, g.account_id, g.email, g.language, g.time_zone = who, who.id, who.email, who.language, who.time_zone
+    g.account, g.account_id, g.name, g.time_zone, g.terms = who, who.id, who.name, who.time_zone, terms
+    g.language = terms.language or who.language
+
+
+def _notice_hold() -> None:
+    g.held_since = (current := hold.current()) and current.changed_at
 
 
 def recognise() -> Account | None:
-    if (token := session.get("sign_in")) and (who := sign_ins.account_of(token)):
-        see_as(who)
+    if account_id := mounting.viewed_account_id():
+        _view_for_staff(account_id)
+    elif (token := session.get("sign_in")) and (sign_in := sign_ins.by_token(token)):
+        g.sign_in = sign_in
+        see_as(sign_in.account, sign_in.terms)
+        audit.sign(sign_ins.who(sign_in))
+        _notice_hold()
     return signed_in()
+
+
+def require_staff() -> ConsolePass:
+    """A customer's sign-in counts for nothing here."""
+    if not (staff := console_passes.by_token(session.get("console", ""))):
+        raise Forbidden(Text("The console opens only with a link. Get one where you work, or from the operator."))
+    g.staff, g.staff_name, g.is_admin = staff, staff.actor, staff.is_admin
+    audit.sign(console_passes.who(staff))
+    _notice_hold()
+    return staff
+
+
+def _view_for_staff(account_id: str) -> None:
+    require_staff()
+    if not (viewed := accounts.find_any(account_id)):
+        raise NotFound(NO_SUCH_ACCOUNT)
+    audit.record_seldom(audit.Action.ACCOUNT_VIEWED, viewed.pk, viewed.id)
+    see_as(viewed, Terms(read_only=True, language=language()))
 
 
 def signed_in() -> Account | None:
@@ -37,34 +69,57 @@ def actor() -> Actor:
     return Actor(account())
 
 
+def terms() -> Terms:
+    found: Terms = g.get("terms", Terms())
+    return found
+
+
+def may_change() -> bool:
+    return not terms().read_only
+
+
 def language() -> str:
-    """The account's. Signed out, the one chosen here, or else that of a link's owner or of the last sign-in."""
+    """The sign-in's. Signed out, the one chosen here, or else that of a link's owner or of the last sign-in."""
     candidates = (g.get("language"), session.get("language"), g.get("owners_language"), session.get("last_language"))
     return str(next(filter(None, candidates), profile.current().look.language))
+
+
+def choose_language(chosen: str) -> None:
+    """Several people may share an account of the platform, so there it is the sign-in's alone."""
+    sign_in: SignIn | None = g.get("sign_in")
+    if sign_in is None:
+        session["language"] = chosen
+    elif sign_in.account.from_platform or sign_in.terms != Terms():
+        sign_ins.set_language(sign_in, chosen)
+    else:
+        accounts.set_preferences(sign_in.account, chosen, sign_in.account.time_zone)
 
 
 def zone() -> ZoneInfo:
     return ZoneInfo(g.get("time_zone", profile.current().look.time_zone))
 
 
-def local_path(wanted: str | None) -> str:
-    """Only a path of ours, so that no link can use us to redirect elsewhere."""
-    is_ours = wanted and len(wanted) <= 2000 and re.fullmatch(r"/[a-z][\w/.?=&%+:,~-]*", wanted, re.ASCII)
-    return wanted if wanted and is_ours else HOME
+def url_of(path: str | None) -> str:
+    """Of a path that someone asked for, if it is one of ours."""
+    return current_settings().base_path + (mounting.local_path(path) or HOME)
 
 
 def wanted_page() -> str:
     """The query keeps it apart for each tab. The cookie keeps it on the way through the platform and its link."""
-    return local_path(request.args.get("next") or session.get("next"))
+    return mounting.local_path(request.args.get("next") or session.get("next")) or HOME
 
 
-def start_sign_in(who: Account) -> str:
+def start_sign_in(who: Account, given: Terms | None = None) -> str:
     """Returns its token, for `adopt`."""
     end_sign_in()
-    if chosen := session.get("language"):
-        accounts.set_preferences(who, chosen, who.time_zone)
-    see_as(who)
-    return sign_ins.start(who)
+    given, chosen = given or Terms(), session.get("language")
+    if chosen and (who.from_platform or given != Terms()):
+        given = given._replace(language=given.language or chosen)
+    elif chosen:
+        with audit.acting_as(audit.Who(who.email, "dashboard")):
+            accounts.set_preferences(who, chosen, who.time_zone)
+    see_as(who, given)
+    return sign_ins.start(who, given)
 
 
 def end_sign_in() -> None:
@@ -74,6 +129,7 @@ def end_sign_in() -> None:
 
 def adopt(token: str | None) -> None:
     """Make the cookie that of a sign-in, or of none. The forms in this browser's other tabs stay valid."""
-    kept = {"csrf_token": session["csrf_token"], "last_language": language(), "sign_in": token}
+    kept = {name: session[name] for name in ("csrf_token", "console") if name in session}
+    kept |= {"last_language": language(), "sign_in": token}
     session.clear()
     session.update(kept)

@@ -3,14 +3,15 @@
 import json
 import secrets
 import shlex
+from datetime import timedelta
 from pathlib import Path
 
 import click
 from flask import Flask
 from sqlalchemy import select
 
-from app import accounts, endpoints
-from app.accounts import keys, passwords, scopes
+from app import accounts, audit, endpoints
+from app.accounts import console_passes, keys, passwords, scopes
 from app.accounts.models import Account, Actor
 from app.core import data_folder, exact_json
 from app.core.runtime import current_settings
@@ -34,6 +35,7 @@ def all_secrets(flask_app: Flask) -> list[str]:
 
 def welcome(flask_app: Flask, receiver: Receiver) -> None:
     with flask_app.app_context():
+        audit.sign(audit.Who("demo", "command"))
         account = accounts.find_by_sign_in_email(EMAIL)
         if account and _STATE_FILE.exists():
             state = json.loads(_STATE_FILE.read_text())
@@ -71,6 +73,7 @@ def _follow_receiver(account: Account, old_url: str, new_url: str) -> None:
 
 def _print_welcome(account: Account, state: dict[str, str]) -> None:
     base_url = current_settings().base_url
+    console = console_passes.issue("demo", "admin", lifetime=timedelta(days=1))
     batch = shlex.quote(exact_json.dumps({"events": [story.event(account)]}))
     click.echo(
         f"""
@@ -79,6 +82,9 @@ The demo is running. Ctrl-C stops it; its data stays in {Path.cwd()}.
   Dashboard     {base_url}/profil/webhooks
   E-mail        {EMAIL}
   Password      {state["password"]}
+
+  Console       {console.url}
+                for support and operators; it works once, and each start prints a new one
 
   API docs      {base_url}/api/docs
   Live key      {state["live_key"]}

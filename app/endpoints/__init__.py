@@ -17,7 +17,7 @@ from app.endpoints.actions import (
     sender,
     start_afresh,
 )
-from app.endpoints.queries import get, list_all
+from app.endpoints.queries import get, list_all, of_any_account
 
 __all__ = [
     "LONGEST_OVERLAP_SECONDS",
@@ -32,6 +32,7 @@ __all__ = [
     "list_all",
     "lock",
     "move_in",
+    "of_any_account",
     "require_room",
     "require_within_limit",
     "rotate_secret",

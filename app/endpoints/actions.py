@@ -7,23 +7,24 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, update
 
-from app import accounts, profile
+from app import accounts, audit, profile
 from app.accounts.models import Account, Actor
 from app.core import clock, encryption, fields, ids, limits
 from app.core.errors import Conflict, Forbidden, Invalid, NotFound, UrlRejected
 from app.core.i18n import Text
 from app.core.runtime import current_settings, per_app
-from app.endpoints import access, controls, fixed_headers
+from app.endpoints import access, changes, controls, fixed_headers
 from app.endpoints.controls import Controls
 from app.endpoints.models import Endpoint, Lane, Mode
 from app.endpoints.queries import NO_SUCH_ENDPOINT
 from app.endpoints.witnesses import Witnesses
 from app.outbound import urls
 from app.outbound.sender import Sender
-from app.profile.catalogue import EVERYTHING
+from app.profile.catalogue import EVERYTHING, Catalogue
 from app.storage.database import db, release_connection, write
 
 LONGEST_OVERLAP_SECONDS = 86400
+MOST_OPERATIONAL = 10
 
 _SECRET_LENGTHS = range(16, 257)
 
@@ -58,11 +59,12 @@ def draft(
     headers: Iterable[tuple[str, str]] | None = None,
     secret: str | None = None,
     current: Endpoint | None = None,
+    catalogue: Catalogue | None = None,
 ) -> Draft:
     """Check what was typed, as far as that takes no network."""
     if secret is not None and not (len(secret) in _SECRET_LENGTHS and secret.isprintable()):
         raise Invalid(("secret", Text("Use 16 to 256 printable characters.")))
-    catalogue = profile.current().catalogue
+    catalogue = current.account.catalogue if current else catalogue or profile.current().catalogue
     return Draft(
         events=None if events is None else catalogue.subscription(events, current.events if current else ()),
         description=None
@@ -102,7 +104,13 @@ def lock(endpoint: Endpoint) -> None:
 
 
 def require_room(account: Account) -> None:
-    require_within_limit((db.session.scalar(select(func.count()).where(Endpoint.account_pk == account.pk)) or 0) + 1)
+    count = db.session.scalar(select(func.count()).where(Endpoint.account_pk == account.pk)) or 0
+    if not account.is_platforms_own:
+        require_within_limit(count + 1)
+    elif count >= MOST_OPERATIONAL:
+        raise Conflict(
+            Text("There can be at most %(most)s operational webhooks. Delete one first.", most=MOST_OPERATIONAL)
+        )
 
 
 def require_within_limit(count: int) -> None:
@@ -129,20 +137,23 @@ def move_in(actor: Actor, values: Draft, *, enabled: bool = True) -> tuple[Endpo
         controls.apply(endpoint, values.controls or Controls())
         # Nothing waits for it yet.
         endpoint.lane.is_unsorted = False
+        changes.created([endpoint])
     return endpoint, secret
 
 
 def add(actor: Actor, values: Draft, *, enabled: bool) -> tuple[Endpoint, str]:
-    """The caller holds the account, and has made sure that it has room."""
+    """The caller holds the account, has made sure that it has room, and reports the endpoint to `changes`."""
     secret = values.secret or profile.current().new_secret()
+    usual_mode = "all" if actor.account.is_platforms_own else profile.current().endpoints.default_mode
     endpoint = Endpoint(
         id=ids.new_uuid(),
-        account_pk=actor.account.pk,
-        mode="test" if actor.test_only else profile.current().endpoints.default_mode,
+        account=actor.account,
+        mode="test" if actor.test_only else usual_mode,
         events=[EVERYTHING],
         created_at=clock.now(),
         disabled_at=None if enabled else clock.now(),
         lane=Lane(),
+        alert_addresses=[],
     )
     assign(endpoint, values._replace(secret=secret))
     db.session.add(endpoint)
@@ -201,7 +212,8 @@ def rotate_secret(endpoint: Endpoint, overlap_seconds: int = 0) -> str:
         raise Invalid(("overlap_seconds", Text("The signature header holds one signature, so secrets cannot overlap.")))
     with write():
         lock(endpoint)
-        endpoint.sealed_previous_secret = endpoint.sealed_secret if overlap_seconds else None
-        endpoint.overlap_until = now + timedelta(seconds=overlap_seconds) if overlap_seconds else None
-        endpoint.sealed_secret, endpoint.rotated_at = encryption.seal(secret), now
+        with changes.noted(endpoint, audit.Action.SECRET_ROTATED, overlap_seconds=overlap_seconds or None):
+            endpoint.sealed_previous_secret = endpoint.sealed_secret if overlap_seconds else None
+            endpoint.overlap_until = now + timedelta(seconds=overlap_seconds) if overlap_seconds else None
+            endpoint.sealed_secret, endpoint.rotated_at = encryption.seal(secret), now
     return secret

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from sqlalchemy import select
 
+from app import audit
 from app.core import clock, encryption, fields, ids, limits
 from app.core.errors import Invalid, LinkExpired
 from app.core.i18n import Text
@@ -63,7 +64,7 @@ def _ask(endpoint: Endpoint, email: str) -> None:
     endpoint.alert_addresses.append(address)
     db.session.flush()
     subject, body = _QUESTION
-    filled = body.fill(owner=account.email, host=endpoint.authority, link=link_of(address))
+    filled = body.fill(owner=account.name, host=endpoint.authority, link=link_of(address))
     outbox.queue(
         account.pk, email, subject.render(account.language), filled.render(account.language), alert_pk=address.pk
     )
@@ -82,10 +83,19 @@ def by_token(token: str) -> AlertAddress:
 
 
 def confirm(address: AlertAddress) -> None:
-    with write():
-        address.confirmed_at = address.confirmed_at or clock.now()
+    if not address.confirmed_at:
+        with write():
+            _record(audit.Action.ALERTS_CONFIRMED, address)
+            address.confirmed_at = clock.now()
 
 
 def leave(address: AlertAddress) -> None:
     with write():
+        _record(audit.Action.ALERTS_LEFT, address)
         db.session.delete(address)
+
+
+def _record(action: audit.Action, address: AlertAddress) -> None:
+    """It is the address's owner who acts, whoever is signed in."""
+    with audit.acting_as(audit.Who(address.email, "dashboard")):
+        audit.record(action, address.endpoint.account_pk, address.endpoint.id)

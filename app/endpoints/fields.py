@@ -11,6 +11,7 @@ from app.endpoints import access, actions, alerts, controls
 from app.endpoints.models import Endpoint, Mode
 from app.outbound import certificates
 from app.outbound.oauth2 import AuthMethod
+from app.profile.catalogue import Catalogue
 
 _MOST_SUBSCRIBED = 1000
 
@@ -38,7 +39,7 @@ class _Fields(Closed):
             raise Unusable(Text("Give events or event_patterns, not both."), ".event_patterns")
         return self
 
-    def draft(self, current: Endpoint | None = None) -> actions.Draft:
+    def draft(self, current: Endpoint | None = None, catalogue: Catalogue | None = None) -> actions.Draft:
         return actions.draft(
             url=self.url,
             events=self.event_patterns if self.events is None else self.events,
@@ -47,6 +48,7 @@ class _Fields(Closed):
             headers=None if self.headers is None else self.headers.items(),
             secret=getattr(self, "secret", None),
             current=current,
+            catalogue=catalogue,
         )
 
 
@@ -92,7 +94,7 @@ class _WithControls(_Fields):
         "Each confirms first. `[]` removes them.",
     )
 
-    def draft(self, current: Endpoint | None = None) -> actions.Draft:
+    def draft(self, current: Endpoint | None = None, catalogue: Catalogue | None = None) -> actions.Draft:
         rate, until, authority = self.rate_limit, self.paused_until, self.ca_certificate
         client, pair = self.oauth2, self.client_certificate
         checked = controls.Controls(
@@ -106,7 +108,7 @@ class _WithControls(_Fields):
                 certificates.authority("ca_certificate", authority) if isinstance(authority, str) else authority,
             ),
         )
-        return super().draft(current)._replace(controls=checked)
+        return super().draft(current, catalogue)._replace(controls=checked)
 
 
 class NewEndpoint(_WithControls):

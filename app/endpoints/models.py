@@ -4,7 +4,6 @@ from typing import Any, Literal
 from sqlalchemy import JSON, Double, ForeignKey, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from app import profile
 from app.accounts.models import Account
 from app.core import clock
 from app.core.encryption import SEALED
@@ -91,6 +90,18 @@ class AlertAddress(Model):
     endpoint: Mapped["Endpoint"] = relationship(back_populates="alert_addresses")
 
 
+class OperationalNote(Model):
+    """An operational event that is still to be published. Publishing takes locks that its cause may not wait for."""
+
+    __tablename__ = "operational_notes"
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    account_pk: Mapped[int] = mapped_column(ForeignKey("accounts.pk", ondelete="CASCADE"), index=True)
+    type: Mapped[str]
+    data: Mapped[dict[str, Any]] = mapped_column(JSON)
+    created_at: Mapped[datetime]
+
+
 class Endpoint(Model):
     __tablename__ = "endpoints"
     __table_args__ = NEVER_REUSE_KEYS
@@ -130,6 +141,8 @@ class Endpoint(Model):
     counted_events: Mapped[str | None]
     failing_since: Mapped[datetime | None] = mapped_column(index=True)
     warned: Mapped[bool] = mapped_column(default=False)
+    # The platform has been told so, and has not yet been told that it has recovered.
+    is_reported_failing: Mapped[bool] = mapped_column(server_default=false())
     # The last attempt that failed: the cause that the mails and the pages name.
     failure_code: Mapped[str | None]
     failure_status: Mapped[int | None]
@@ -172,7 +185,7 @@ class Endpoint(Model):
 
     @property
     def event_types(self) -> list[str]:
-        return profile.current().catalogue.matching(self.events)
+        return self.account.catalogue.matching(self.events)
 
     @property
     def overlap_micros(self) -> int | None:

@@ -4,6 +4,7 @@ from zoneinfo import ZoneInfo
 
 from sqlalchemy import select
 
+from app import audit
 from app.core import server_urls
 from app.core.i18n import Text
 from app.core.runtime import current_settings
@@ -45,6 +46,30 @@ _EXPIRY = (
         "From then on we cannot deliver to it. Give the endpoint a new one on this page:\n\n%(link)s\n"
     ),
 )
+_NEW_URL = (
+    Text("Webhook endpoint has a new URL: %(name)s"),
+    Text(
+        "Hello\n\nThe URL of one of your webhook endpoints was changed.\n\n"
+        "Before: %(old)s\nNow: %(new)s\nChanged by: %(actor)s\n\n"
+        "If you did not expect this, disable the endpoint and check who has access to your account:\n\n%(link)s\n"
+    ),
+)
+_NEW_SECRET = (
+    Text("Webhook endpoint has a new secret: %(name)s"),
+    Text(
+        "Hello\n\nThe signing secret of this webhook endpoint was replaced:\n\n%(url)s\n\nChanged by: %(actor)s\n\n"
+        "Your server needs the new one. If you did not expect this, rotate it again and check who has access "
+        "to your account:\n\n%(link)s\n"
+    ),
+)
+_DISABLED_BY_STAFF = (
+    _DISABLED[0],
+    Text(
+        "Hello\n\nOur support has disabled this webhook endpoint:\n\n%(url)s\n\nThe reason: %(reason)s\n\n"
+        "Nothing is lost. We keep what waited, and every new event of the next %(log_days)s days. "
+        "One click on this page re-enables the endpoint and sends them:\n\n%(link)s\n"
+    ),
+)
 _WAY_OUT = Text("\n%(owner)s has put you on this endpoint's alerts. You can leave them here:\n\n%(link)s\n")
 
 
@@ -62,21 +87,38 @@ def mail_expiry(endpoint: Endpoint) -> None:
     _mail(endpoint, *_EXPIRY, day=day, subject=endpoint.certificate.subject)
 
 
+def mail_new_url(endpoint: Endpoint, old: str, new: str) -> None:
+    _mail_owner(endpoint, *_NEW_URL, old=old, new=new, actor=audit.current().name)
+
+
+def mail_new_secret(endpoint: Endpoint) -> None:
+    _mail_owner(endpoint, *_NEW_SECRET, actor=audit.current().name)
+
+
+def mail_disabled_by_staff(endpoint: Endpoint, reason: str) -> None:
+    _mail(endpoint, *_DISABLED_BY_STAFF, reason=reason)
+
+
 def _cause(endpoint: Endpoint) -> dict[str, Text]:
     assert endpoint.last_failure, "only a failed attempt leads here"
     return endpoint.last_failure._asdict()
 
 
-def _mail(endpoint: Endpoint, subject: Text, body: Text, /, **values: object) -> None:
+def _mail_owner(endpoint: Endpoint, subject: Text, body: Text, /, **values: object) -> tuple[str, str]:
     account, link = endpoint.account, f"{current_settings().base_url}/profil/webhooks/{endpoint.id}"
     values |= {"name": endpoint.name, "url": server_urls.for_display(endpoint.url), "link": link}
     title, text = (part.fill(**values).render(account.language) for part in (subject, body))
     outbox.queue(account.pk, account.email, title, text)
+    return title, text
+
+
+def _mail(endpoint: Endpoint, subject: Text, body: Text, /, **values: object) -> None:
+    account, (title, text) = endpoint.account, _mail_owner(endpoint, subject, body, **values)
     # Locked, so that one who leaves at this moment does not fail the caller's transaction.
     confirmed = select(AlertAddress).where(
         AlertAddress.endpoint_pk == endpoint.pk, AlertAddress.confirmed_at.is_not(None)
     )
     for address in db.session.scalars(confirmed.with_for_update(read=True, key_share=True)).all():
         if address.email != account.email:
-            way_out = _WAY_OUT.fill(owner=account.email, link=alerts.link_of(address)).render(account.language)
+            way_out = _WAY_OUT.fill(owner=account.name, link=alerts.link_of(address)).render(account.language)
             outbox.queue(account.pk, address.email, title, text + way_out, alert_pk=address.pk)

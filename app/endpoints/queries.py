@@ -21,6 +21,12 @@ def list_all(actor: Actor) -> list[Endpoint]:
     return list(db.session.scalars(_visible(actor).order_by(Endpoint.pk)))
 
 
+def of_any_account(endpoint_id: str) -> Endpoint:
+    if endpoint := db.session.scalar(select(Endpoint).where(Endpoint.id == ids.as_uuid(endpoint_id))):
+        return endpoint
+    raise NotFound(NO_SUCH_ENDPOINT)
+
+
 def get(actor: Actor, endpoint_id: str) -> Endpoint:
     if endpoint := db.session.scalar(_visible(actor).where(Endpoint.id == ids.as_uuid(endpoint_id))):
         return endpoint

@@ -1,18 +1,19 @@
-"""An endpoint's run of failures: its cause, and disabling."""
+"""An endpoint's run of failures: its cause, disabling, and what the platform hears of it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import structlog
 
-from app import profile
+from app import audit, profile
 from app.core import clock
-from app.endpoints import notices
+from app.endpoints import notices, operational
 from app.endpoints.models import Endpoint
 from app.engine import fates, policy
 from app.engine.lanes import LaneState
 from app.engine.lease import DueDelivery
 from app.engine.tallies import Tally
 from app.outbound.outcome import Outcome
+from app.profile.operational import Operational
 from app.storage import bulk
 from app.storage.database import db
 
@@ -29,6 +30,7 @@ class _Health(NamedTuple):
     failure_code: str | None
     failure_status: int | None
     failure_location: str | None
+    is_reported_failing: bool
     recovered: bool
 
 
@@ -38,7 +40,7 @@ _SAVE = bulk.Statement(
            failing_since = r.failing_since,
            disabled_at = r.disabled_at, disabled_reason = r.disabled_reason, failure_code = r.failure_code,
            failure_status = r.failure_status, failure_location = r.failure_location,
-           warned = warned AND NOT r.recovered
+           is_reported_failing = r.is_reported_failing, warned = warned AND NOT r.recovered
        {FROM r} WHERE endpoints.pk = r.pk""",
 )
 
@@ -50,9 +52,20 @@ class Changes:
         self._changed: dict[int, LaneState] = {}
         self._recovered: set[int] = set()
         self._disabled: set[int] = set()
+        self._reports: list[operational.Report] = []
+
+    def _report(self, kind: Operational, lane: LaneState, **further: Any) -> None:
+        names = (lane.account_pk, lane.account_id, lane.endpoint_id)
+        about = operational.About(*names, lane.url, lane.mode, enabled=lane.disabled_at is None)
+        self._reports.append(operational.Report(kind, about, further))
 
     def succeeded(self, lane: LaneState, delivery: DueDelivery) -> None:
-        if (lane.consecutive_failures or lane.failing_since) and policy.counts_for_health(lane.mode, delivery.livemode):
+        was_failing = lane.consecutive_failures or lane.failing_since or lane.is_reported_failing
+        if was_failing and policy.counts_for_health(lane.mode, delivery.livemode):
+            # A test that gets through to a disabled endpoint changes nothing for its events.
+            if lane.is_reported_failing and not lane.stop:
+                lane.is_reported_failing = False
+                self._report(Operational.RECOVERED, lane)
             lane.consecutive_failures, lane.counted_events, lane.failing_since = 0, None, None
             self._changed[lane.endpoint_pk] = lane
             self._recovered.add(lane.endpoint_pk)
@@ -64,6 +77,15 @@ class Changes:
             outcome.status,
             outcome.location,
         )
+        cause = {"error_code": outcome.code, "status": outcome.status}
+        if for_good and delivery.decides:
+            event = {
+                "event_id": delivery.published_as,
+                "event_type": delivery.event_type,
+                "livemode": delivery.livemode,
+            }
+            attempts = delivery.attempts + 1
+            self._report(Operational.EXHAUSTED, lane, delivery_id=delivery.id, **event, attempts=attempts, **cause)
         # A test, or a further try of an event that has arrived, decides nothing.
         if lane.stop or not delivery.decides or not policy.counts_for_health(lane.mode, delivery.livemode):
             return
@@ -72,9 +94,14 @@ class Changes:
         if for_good and delivery.published_as not in counted:
             lane.consecutive_failures += 1
             lane.counted_events = " ".join([*counted, delivery.published_as])
-        if reason := policy.reason_to_disable(outcome, lane.consecutive_failures, profile.current().delivery):
+        reason = policy.reason_to_disable(outcome, lane.consecutive_failures, profile.current().delivery)
+        if (for_good or reason) and not lane.is_reported_failing:
+            lane.is_reported_failing = True
+            self._report(Operational.FAILING, lane, **cause)
+        if reason:
             lane.disabled_at, lane.disabled_reason = clock.now_micros(), reason.value
             self._disabled.add(lane.endpoint_pk)
+            self._report(Operational.DISABLED, lane, reason=reason, **cause)
 
     def save(self, tally: Tally) -> None:
         _SAVE.run(
@@ -88,13 +115,18 @@ class Changes:
                 lane.failure_code,
                 lane.failure_status,
                 lane.failure_location,
+                lane.is_reported_failing,
                 pk in self._recovered,
             )
             for pk, lane in self._changed.items()
         )
+        operational.report(self._reports)
         for endpoint_pk in self._disabled:
             endpoint = db.session.get_one(Endpoint, endpoint_pk, populate_existing=True)
             db.session.refresh(endpoint.account)
             notices.mail_disabled(endpoint)
+            switched_off = audit.differences({"enabled": True}, {"enabled": False})
+            why = {"reason": endpoint.disabled_reason, "error_code": endpoint.failure_code}
+            audit.record(audit.Action.ENDPOINT_DISABLED, endpoint.account_pk, endpoint.id, switched_off, **why)
             fates.end_for_stop(self._changed[endpoint_pk], tally)
             log.warning("endpoint_disabled", endpoint_id=endpoint.id)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from app.core import clock
 from app.endpoints import pacing
 from app.endpoints.models import QUICK_MS
-from app.engine import policy
+from app.engine import hold, policy
 from app.engine.models import AHEAD_OF_ALL, SCHEDULED, Stage
 from app.engine.room import SLOW_MS, Room
 from app.storage import bell, bulk
@@ -70,6 +70,9 @@ class LaneState(_Columns):
     paused_until: int | None
     ordered: bool
     is_unsorted: bool
+    account_pk: int
+    is_reported_failing: bool
+    all_on_hold: bool
 
     @property
     def stop(self) -> policy.Stop | None:
@@ -190,7 +193,8 @@ _LOAD = bulk.Query(
                e.id, e.url, e.mode, e.sealed_secret, e.sealed_previous_secret, e.overlap_until, e.rotated_at,
                e.sealed_headers, e.consecutive_failures, e.counted_events, e.failing_since, e.failure_code,
                e.failure_status, e.failure_location, e.disabled_at, e.disabled_reason, a.free_since, a.id,
-               e.sealed_access, e.rate_limit, e.paused_until, e.ordered, l.is_unsorted
+               e.sealed_access, e.rate_limit, e.paused_until, e.ordered, l.is_unsorted, a.pk,
+               e.is_reported_failing, {hold.IS_ON}
         FROM lanes l JOIN endpoints e ON e.pk = l.endpoint_pk JOIN accounts a ON a.pk = e.account_pk
         WHERE l.endpoint_pk = r.endpoint_pk {{OFFSET 0}}""",
 )
@@ -229,6 +233,7 @@ _LOCK_READY = bulk.Query(
     _InLine,
     f"""SELECT endpoint_pk, timing_out, answer_ms, first_expiry FROM lanes
         WHERE ready_at <= r.now AND (first_expiry <= r.now OR ({_FITS}) AND (r.takes_timing_out OR NOT timing_out))
+          AND NOT {hold.IS_ON}
         ORDER BY ready_at LIMIT r.most {{FOR UPDATE SKIP LOCKED}}""",
 )
 _LOCK_QUICK = bulk.Query(
@@ -239,7 +244,8 @@ _LOCK_QUICK = bulk.Query(
           AND last_error IS NULL AND (in_flight = 0 OR first_expiry > r.leased_since)
         ORDER BY ready_at DESC LIMIT {_MOST_PAST_THE_LINE} {{FOR UPDATE SKIP LOCKED}}""",
 )
-_NEXT_READY = "SELECT COALESCE((SELECT max(pk) FROM wake_ups) * 0, (SELECT min(ready_at) FROM lanes))"
+_NEXT_READY = f"""SELECT COALESCE((SELECT max(pk) FROM wake_ups) * 0,
+    CASE WHEN NOT {hold.IS_ON} THEN (SELECT min(ready_at) FROM lanes) END)"""
 
 
 def lock(endpoint_pks: Iterable[int]) -> None:

@@ -31,7 +31,7 @@ class DueDelivery(NamedTuple):
     body: str
     occurred_at: int
     ending: str | None
-    """The code with which the customer has called it off."""
+    """The code with which it has been called off."""
 
 
 class Lease(NamedTuple):
@@ -73,7 +73,8 @@ class _Leased(NamedTuple):
 _DELIVERIES = f"""SELECT d.pk, w.endpoint_pk, d.created_at, d.decides, d.kind, d.attempts, d.livemode,
         COALESCE(d.copy_of, d.event_id), d.id, d.event_id, d.event_type, d.correlation_id, d.body,
         COALESCE(d.occurred_at, d.created_at),
-        CASE WHEN w.is_cancelled THEN '{Code.CANCELLED}' WHEN w.replay_pk IS NOT NULL
+        CASE WHEN d.is_withdrawn THEN '{Code.WITHDRAWN}' WHEN w.is_cancelled THEN '{Code.CANCELLED}'
+             WHEN w.replay_pk IS NOT NULL
              THEN (SELECT '{Code.REPLAY_STOPPED}' FROM replays WHERE pk = w.replay_pk AND stopped) END
     FROM waiting w JOIN deliveries d ON d.pk = w.delivery_pk"""
 _BY_KEY = bulk.Query(DeliveryKey, DueDelivery, f"{_DELIVERIES} WHERE w.delivery_pk = r.delivery_pk {{OFFSET 0}}")
@@ -94,7 +95,7 @@ def lease_due(locked: dict[int, LaneState], in_line: list[int], room: Room, now:
     """Lease for the lanes first in line, then for those in `locked` that have a slot free again."""
     freed, recorded = locked.keys() - set(in_line), set(locked)
     locked |= lanes.load(pk for pk in in_line if pk not in locked)
-    candidates = [locked[pk] for pk in (*in_line, *freed) if pk in locked]
+    candidates = [locked[pk] for pk in (*in_line, *freed) if pk in locked and not locked[pk].all_on_hold]
     changed = recorded | _reclaim_expired(candidates, now)
     shares, due = _share_out(candidates, room, now), list[DueDelivery]()
     for lane in candidates:

@@ -6,7 +6,7 @@ from enum import IntEnum, StrEnum
 from typing import Literal
 
 from sqlalchemy import JSON, ForeignKey, Index, case, false, select, true
-from sqlalchemy.orm import Mapped, column_property, mapped_column
+from sqlalchemy.orm import Mapped, column_property, mapped_column, relationship
 
 from app.outbound.explanations import ENDINGS, Explanation, explain, explain_ending
 from app.outbound.urls import authority_of
@@ -132,6 +132,8 @@ class Delivery(Model):
     last_location: Mapped[str | None]
     # How the event's latest attempt failed, for when `last_error` says why there was no further one.
     earlier_error: Mapped[str | None]
+    # Kept here too, because a delivery may outlive its event.
+    is_withdrawn: Mapped[bool] = mapped_column(server_default=false())
 
     fate: Mapped[str | None] = column_property(
         case(
@@ -248,6 +250,44 @@ class Recovery(Model):
     queued: Mapped[int] = mapped_column(default=0)
     all_queued: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[datetime]
+    # Only the dead letters that this sweep is about.
+    sweep_pk: Mapped[int | None] = mapped_column(ForeignKey("sweeps.pk", ondelete="CASCADE"))
+
+    sweep: Mapped["Sweep | None"] = relationship()
+
+
+class Sweep(Model):
+    """What failed in a period is being sent again across accounts, one endpoint at a time."""
+
+    __tablename__ = "sweeps"
+    __table_args__ = NEVER_REUSE_KEYS
+
+    pk: Mapped[int] = mapped_column(primary_key=True)
+    since: Mapped[datetime]
+    until: Mapped[datetime]
+    error_code: Mapped[str | None]
+    retries: Mapped[bool]
+    recovers: Mapped[bool]
+    actor: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(index=True)
+    endpoint_pks: Mapped[list[int]] = mapped_column(JSON, deferred=True)
+    endpoints: Mapped[int]
+    endpoints_done: Mapped[int] = mapped_column(default=0)
+    enabled: Mapped[int] = mapped_column(default=0)
+    retried: Mapped[int] = mapped_column(default=0)
+    recovered: Mapped[int] = mapped_column(default=0)
+    finished: Mapped[bool] = mapped_column(default=False)
+
+
+class Hold(Model):
+    """The one row that says whether all delivery is on hold."""
+
+    __tablename__ = "hold"
+
+    pk: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    is_on: Mapped[bool]
+    changed_at: Mapped[datetime]
+    changed_by: Mapped[str]
 
 
 class Replay(Model):
@@ -324,3 +364,4 @@ class Erasure(Model):
     pk: Mapped[int] = mapped_column(primary_key=True)
     endpoint_pk: Mapped[int | None]
     account_pk: Mapped[int | None]
+    account_id: Mapped[str | None]

@@ -18,6 +18,7 @@ from app.events import documents, intake
 from app.events.incoming import IncomingEvent
 from app.events.intake import EventRow, Intake, NewEvent, Receipt
 from app.outbound.outcome import Code
+from app.profile.catalogue import Catalogue
 from app.storage import bell, bulk
 from app.storage.database import after_commit, write
 
@@ -35,6 +36,11 @@ class Publication(NamedTuple):
 
     events: Sequence[IncomingEvent]
     key_sha256: str | None = None
+    places: Sequence[int] | None = None
+    """If each is to be taken or refused alone: where it stood in the request."""
+
+
+Receipts = list[Receipt | Refusal]
 
 
 class NewDelivery(NamedTuple):
@@ -89,10 +95,10 @@ class _Subscriber(NamedTuple):
     def stop(self) -> policy.Stop | None:
         return policy.stop_of(self.disabled_at, self.disabled_reason, self.free_since)
 
-    def reason_to_skip(self, event: EventRow) -> Skip | None:
+    def reason_to_skip(self, event: EventRow, catalogue: Catalogue) -> Skip | None:
         if not policy.mode_takes(self.mode, event.livemode):
             return Skip.OTHER_MODE
-        if event.type not in profile.current().catalogue.subscribed_by_json(self.events_json):
+        if event.type not in catalogue.subscribed_by_json(self.events_json):
             return Skip.NOT_SUBSCRIBED
         if (stop := self.stop) and timedelta(microseconds=event.received_at - stop.since) > profile.retention():
             return Skip.STOPPED_TOO_LONG
@@ -128,31 +134,34 @@ def publish(events: Sequence[IncomingEvent]) -> list[Receipt]:
     (outcome,) = publish_together(lambda: [Publication(events)])
     if isinstance(outcome, Refusal):
         raise outcome
-    return outcome
+    return [receipt for receipt in outcome if isinstance(receipt, Receipt)]
 
 
-def publish_together(take: Callable[[], Sequence[Publication]]) -> list[list[Receipt] | Refusal]:
+def publish_together(take: Callable[[], Sequence[Publication]]) -> list[Receipts | Refusal]:
     """Each is stored whole or refused alone. They are taken once the transaction has begun, to get all who wait."""
     with write():
         publications = take()
-        in_force = keys.platform_keys_in_force(filter(None, (key for _events, key in publications)))
-        known = Intake([event for events, _key in publications for event in events])
-        outcomes: list[list[Receipt] | Refusal] = []
-        for events, key in publications:
+        in_force = keys.platform_keys_in_force(filter(None, (one.key_sha256 for one in publications)))
+        known = Intake([event for one in publications for event in one.events])
+        outcomes: list[Receipts | Refusal] = []
+        for events, key, places in publications:
             try:
                 if key and key not in in_force:
                     raise Unauthenticated(keys.NOT_IN_FORCE)
-                outcomes.append(known.sift(events))
+                outcomes.append(
+                    [*known.sift(events)] if places is None else list(map(known.sift_alone, events, places))
+                )
             except Refusal as refusal:
                 outcomes.append(refusal)
-        _store(known.new)
+        store(known.new, profile.current().catalogue)
     return outcomes
 
 
-def _store(new: list[NewEvent]) -> None:
+def store(new: list[NewEvent], catalogue: Catalogue) -> None:
+    """With their deliveries. The caller holds their accounts."""
     subscribers, deliveries = _subscribers({event.row.account_pk for event in new}), list[NewDelivery]()
     timed = documents.apply(new) if profile.current().document_state else new
-    intake.store([_fan_out(event, subscribers[event.row.account_pk], deliveries) for event in timed])
+    intake.store([_fan_out(event, subscribers[event.row.account_pk], catalogue, deliveries) for event in timed])
     outlived = fates.outlived(fates.EventAtEndpoint(one.event_id, one.endpoint_pk) for one in deliveries)
     ordered = {one.endpoint_pk for of_account in subscribers.values() for one in of_account if one.ordered}
     _enqueue(deliveries, Stage.FRESH, outlived, ordered)
@@ -165,11 +174,13 @@ def _subscribers(account_pks: Iterable[int]) -> dict[int, list[_Subscriber]]:
     return found
 
 
-def _fan_out(event: NewEvent, subscribers: list[_Subscriber], deliveries: list[NewDelivery]) -> NewEvent:
+def _fan_out(
+    event: NewEvent, subscribers: list[_Subscriber], catalogue: Catalogue, deliveries: list[NewDelivery]
+) -> NewEvent:
     """Add the event's deliveries to the list, and return it with a note of who was skipped."""
     row, skipped = event.row, {}
     for subscriber in subscribers:
-        if reason := subscriber.reason_to_skip(row):
+        if reason := subscriber.reason_to_skip(row, catalogue):
             skipped[subscriber.endpoint_pk] = reason
             continue
         delivery = NewDelivery(

@@ -23,7 +23,7 @@ class _Holder(NamedTuple):
 class _Held(NamedTuple):
     delivery_pk: int
     lease: int
-    is_cancelled: int
+    called_off_as: str | None
     sequence: str | None
 
 
@@ -67,8 +67,12 @@ class _Failure(NamedTuple):
 _STILL_HELD = bulk.Query(
     _Holder,
     _Held,
-    """SELECT delivery_pk, lease, is_cancelled, sequence FROM waiting
-       WHERE delivery_pk = r.delivery_pk AND lease = r.lease""",
+    f"""SELECT delivery_pk, lease,
+               CASE WHEN is_cancelled THEN (
+                   SELECT CASE WHEN is_withdrawn THEN '{Code.WITHDRAWN}' ELSE '{Code.CANCELLED}' END
+                   FROM deliveries WHERE pk = waiting.delivery_pk
+               ) END, sequence
+        FROM waiting WHERE delivery_pk = r.delivery_pk AND lease = r.lease""",
 )
 _INSERT_ATTEMPTS = bulk.insert_each(_AttemptRow, "attempts")
 _SUCCEED = bulk.update_each(_Success, "deliveries")
@@ -78,7 +82,7 @@ _FAIL = bulk.update_each(_Failure, "deliveries")
 def record(results: Sequence[Result], locked: dict[int, LaneState], tally: tallies.Tally) -> None:
     """The caller holds the lanes. A lane that is missing from `locked` was deleted in the meantime."""
     held = _STILL_HELD.find(_Holder(result.lease.delivery.pk, result.lease.token) for result in results)
-    ours, batch = {row[:2] for row in held}, _Batch(tally, {row.delivery_pk for row in held if row.is_cancelled})
+    ours, batch = {row[:2] for row in held}, _Batch(tally, {row.delivery_pk: row.called_off_as for row in held})
     for result in results:
         lane = locked.get(result.lease.lane.endpoint_pk)
         if lane and (result.lease.delivery.pk, result.lease.token) in ours:
@@ -96,8 +100,8 @@ def _pace(lane: LaneState, result: Result, outcome: Outcome) -> None:
 
 
 class _Batch:
-    def __init__(self, tally: tallies.Tally, cancelled: set[int]) -> None:
-        self._rules, self._tally, self._cancelled = profile.current().delivery, tally, cancelled
+    def __init__(self, tally: tallies.Tally, called_off_as: dict[int, str | None]) -> None:
+        self._rules, self._tally, self._called_off_as = profile.current().delivery, tally, called_off_as
         self._health = health.Changes()
         self._attempts: list[_AttemptRow] = []
         self._successes: list[_Success] = []
@@ -155,8 +159,8 @@ class _Batch:
         self, result: Result, outcome: Outcome, code: str, decision: policy.Decision, lane: LaneState
     ) -> None:
         delivery, retry_at, last_error = result.lease.delivery, decision.retry_at, code
-        if is_cancelled := delivery.pk in self._cancelled:
-            retry_at, last_error = None, Code.CANCELLED.value
+        if called_off_as := self._called_off_as[delivery.pk]:
+            retry_at, last_error = None, called_off_as
         elif retry_at and (stop := lane.stop) and delivery.kind not in stop.spares:
             retry_at, last_error = None, stop.reason.value
         failed = retry_at is None
@@ -172,7 +176,7 @@ class _Batch:
                 earlier_error=code,
                 failed=failed,
                 failed_at=clock.now_micros() if failed else None,
-                dead_letter=failed and delivery.decides and not is_cancelled,
+                dead_letter=failed and delivery.decides and not called_off_as,
             )
         )
         if retry_at is None:
@@ -180,7 +184,7 @@ class _Batch:
         else:
             stage = Stage.REFUSED.value if outcome.status == 429 else None
             self._again.append(lanes.Due(delivery.pk, retry_at, result.ended_at, stage=stage))
-        for_good = decision.status == "failed" and not is_cancelled
+        for_good = decision.status == "failed" and not called_off_as
         self._health.failed(lane, delivery, outcome, result.ended_at, for_good=for_good)
 
     def _finish(self, delivery: DueDelivery, *, delivered: bool) -> None:

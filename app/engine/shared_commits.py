@@ -9,8 +9,7 @@ import gevent
 from flask import Flask
 from gevent.event import AsyncResult, Event
 
-from app.engine.publish import Publication, publish_together
-from app.events.intake import Receipt
+from app.engine.publish import Publication, Receipts, publish_together
 from app.storage.database import is_about_a_lock, is_outage, limit_lock_waits
 
 _MOST_EVENTS = 1000
@@ -43,7 +42,7 @@ class SharedCommits:
         self._accounts_of: dict[object, set[str]] = {}
         self._expected, self._all_here = 0, Event()
 
-    def publish(self, publication: Publication) -> list[Receipt]:
+    def publish(self, publication: Publication) -> Receipts:
         self._waiting.append(request := _Request(publication, {event.account_id for event in publication.events}))
         if len(self._waiting) >= self._expected:
             self._all_here.set()
@@ -53,7 +52,7 @@ class SharedCommits:
             if all_are_stuck and len(busy) < _MOST_AT_ONCE and any(self._free()):
                 busy[gevent.spawn(self._commit_all)] = now
             request.answer.wait(_STUCK_SECONDS)
-        outcome: list[Receipt] | Exception = request.answer.get()
+        outcome: Receipts | Exception = request.answer.get()
         if isinstance(outcome, Exception):
             raise outcome
         return outcome

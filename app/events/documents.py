@@ -1,20 +1,21 @@
 """Each document's state as its events told it, in whatever order they came."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from pydantic_core import to_json
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
+from app import profile
 from app.accounts.models import Actor
-from app.core import ids
+from app.core import clock, ids
 from app.core.errors import NotFound
 from app.core.i18n import Text
 from app.events.document_fields import SIGNER_STATUS_AFTER, DocumentStatus
 from app.events.intake import NewEvent
-from app.events.models import Document
+from app.events.models import Document, Event
 from app.storage import bulk
 from app.storage.database import db
 
@@ -69,29 +70,77 @@ def _supersedes(status: str, at: int, known_status: str, known_at: int) -> bool:
     return (at, _PROGRESS[status]) >= (known_at, _PROGRESS[known_status])
 
 
-def _advance(state: _State, event: NewEvent) -> None:
-    status, at = event.data["status"], event.row.created_at
+class _Told(NamedTuple):
+    """What an event says of its document."""
+
+    type: str
+    data: dict[str, Any]
+    at: int
+    is_dated: bool
+
+    @property
+    def signer_id(self) -> str | None:
+        signer_id = self.data.get("signer_id")
+        return signer_id if self.type in SIGNER_STATUS_AFTER and type(signer_id) is str else None
+
+
+def _advance(states: dict[_Key, _State], key: _Key, told: _Told) -> str:
+    """Returns what `_step_back` needs."""
+    status, at, signer_id = told.data["status"], told.at, told.signer_id
+    if state := states.get(key):
+        before = [state.status, state.failure_code, state.updated_at, state.signers.get(signer_id or "")]
+    else:
+        state, before = states.setdefault(key, _State("draft", None, at, {})), []
     # An event without a time of its own may be a late one, so it cannot reopen a finished document.
-    reopens = not event.is_dated and _PROGRESS[status] < _PROGRESS["signed"] <= _PROGRESS[state.status]
+    reopens = not told.is_dated and _PROGRESS[status] < _PROGRESS["signed"] <= _PROGRESS[state.status]
     if not reopens and _supersedes(status, at, state.status, state.updated_at):
-        failure_code = event.data.get("failure_code", state.failure_code) if status == "failed" else None
+        failure_code = told.data.get("failure_code", state.failure_code) if status == "failed" else None
         state.status, state.failure_code, state.updated_at = status, failure_code, at
-    if (signer_status := SIGNER_STATUS_AFTER.get(event.row.type)) and type(event.data.get("signer_id")) is str:
-        known = state.signers.get(event.data["signer_id"])
+    if signer_id is not None:
+        signer_status, known = SIGNER_STATUS_AFTER[told.type], state.signers.get(signer_id)
         # A signer is activated before anything else happens to them, whatever the clocks say.
         if (
             not known
             or known[0] == "pending"
             or (signer_status != "pending" and _supersedes(signer_status, at, *known))
         ):
-            state.signers[event.data["signer_id"]] = (signer_status, at)
+            state.signers[signer_id] = (signer_status, at)
+    return to_json([told.is_dated, *before]).decode()
 
 
-def _document_of(event: NewEvent) -> _Key | None:
+def _step_back(states: dict[_Key, _State], key: _Key, told: _Told, state_before: str | None) -> None:
+    """Without a record, the document starts anew, and keeps only the signers that no stored event names."""
+    if not (state := states.get(key)):
+        return
+    before: list[Any] = json.loads(state_before)[1:] if state_before else ["draft", None, 0, None]
+    if not before:
+        del states[key]
+        return
+    state.status, state.failure_code, state.updated_at, signer = before
+    if told.signer_id is not None:
+        state.signers.pop(told.signer_id, None)
+        state.signers.update({told.signer_id: signer} if signer else {})
+
+
+def _tells(subject: str, data: dict[str, Any]) -> bool:
     """A profile may have further types, which say nothing of a document's state."""
-    row = event.row
-    tells = row.subject == event.data.get("document_id") and event.data.get("status") in _STATUSES
-    return _Key(row.account_pk, row.subject, row.livemode) if tells else None
+    return subject == data.get("document_id") and data.get("status") in _STATUSES
+
+
+def _load(keys: Iterable[_Key]) -> dict[_Key, _State]:
+    return {
+        _Key(row.account_pk, row.id, row.livemode): _State(
+            row.status, row.failure_code, row.updated_at, json.loads(row.signers)
+        )
+        for row in _LOAD.find(keys)
+    }
+
+
+def _save(states: dict[_Key, _State]) -> None:
+    _SAVE.run(
+        _Row(*key, state.status, state.failure_code, state.updated_at, to_json(state.signers).decode())
+        for key, state in states.items()
+    )
 
 
 def apply(events: Sequence[NewEvent]) -> list[NewEvent]:
@@ -100,13 +149,11 @@ def apply(events: Sequence[NewEvent]) -> list[NewEvent]:
     Returns the events as they are to be stored: one without a time of its own is later than all before
     it in its document, whatever our clock says.
     """
-    keys = list(map(_document_of, events))
-    states = {
-        _Key(row.account_pk, row.id, row.livemode): _State(
-            row.status, row.failure_code, row.updated_at, json.loads(row.signers)
-        )
-        for row in _LOAD.find(filter(None, set(keys)))
-    }
+    keys = [
+        _Key(row.account_pk, row.subject, row.livemode) if _tells(row.subject, data) else None
+        for row, _account_id, data, *_rest in events
+    ]
+    states = _load(filter(None, set(keys)))
     latest, timed = {key: state.latest for key, state in states.items()}, []
     for key, event in zip(keys, events, strict=True):
         if key is None:
@@ -115,13 +162,40 @@ def apply(events: Sequence[NewEvent]) -> list[NewEvent]:
         if not event.is_dated and event.row.created_at <= latest.get(key, 0):
             event = event.at(latest[key] + 1)
         latest[key] = max(latest.get(key, 0), event.row.created_at)
-        _advance(states.setdefault(key, _State("draft", None, event.row.created_at, {})), event)
-        timed.append(event)
-    _SAVE.run(
-        _Row(*key, state.status, state.failure_code, state.updated_at, to_json(state.signers).decode())
-        for key, state in states.items()
-    )
+        before = _advance(states, key, _Told(event.row.type, event.data, event.row.created_at, event.is_dated))
+        timed.append(event._replace(row=event.row._replace(state_before=before)))
+    _save(states)
     return timed
+
+
+def _told_by(event: Event) -> _Told | None:
+    data = profile.current().envelope.data_in(event.body) or {}
+    is_dated = json.loads(event.state_before)[0] if event.state_before else event.created_at != event.received_at
+    return _Told(event.type, data, clock.to_micros(event.created_at), is_dated) if _tells(event.subject, data) else None
+
+
+def undo(wrong: Event) -> None:
+    """As if it had never come: go back to before it, and take the later events again. The caller holds the account."""
+    if not _told_by(wrong):
+        return
+    key = _Key(wrong.account_pk, wrong.subject, wrong.livemode)
+    of_document = select(Event).where(Event.subject == key.id, Event.account_pk == key.account_pk)
+    stored = sorted(db.session.scalars(of_document.execution_options(populate_existing=True)), key=lambda one: one.pk)
+    counting = (one for one in stored if one.livemode == key.livemode and not one.withdrawn_at)
+    history = [(event, told) for event in counting if (told := _told_by(event))]
+    if all(event.state_before for event, _told in history if event.pk >= wrong.pk):
+        history = [(event, told) for event, told in history if event.pk >= wrong.pk]
+    states = _load([key])
+    for event, told in reversed(history):
+        _step_back(states, key, told, event.state_before)
+    for event, told in history:
+        if event is not wrong:
+            event.state_before = _advance(states, key, told)
+    if key in states and states[key].updated_at:
+        _save(states)
+    else:
+        its_own = (Document.account_pk == key.account_pk) & (Document.id == key.id)
+        db.session.execute(delete(Document).where(its_own, Document.livemode == key.livemode))
 
 
 def get(actor: Actor, document_id: str) -> Document:

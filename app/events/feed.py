@@ -19,6 +19,7 @@ FROM_NOW_ON = "now"
 
 def _visible(actor: Actor) -> Select[Event]:
     query = select(Event).where(Event.account_pk == actor.account.pk, Event.received_at >= profile.retention_start())
+    query = query.where(Event.withdrawn_at.is_(None))
     return query.where(~Event.livemode) if actor.test_only else query
 
 

@@ -37,6 +37,7 @@ class EventRow(NamedTuple):
     created_at: int
     received_at: int
     skipped: str | None = None
+    state_before: str | None = None
 
 
 class _Once(NamedTuple):
@@ -125,32 +126,40 @@ class Intake:
         self._now = clock.now_micros()
         self.new: list[NewEvent] = []
 
-    def sift(self, events: Sequence[IncomingEvent]) -> list[Receipt]:
-        """One request's events. If it is refused, none of them counts."""
-        self._require_accounts(events)
+    def sift(self, events: Sequence[IncomingEvent], start: int = 0) -> list[Receipt]:
+        """If one is refused, none of them counts. `start` is the first one's place in its request."""
+        self._require_accounts(events, start)
         before = len(self.new)
         try:
-            receipts = [self._take(index, event) for index, event in enumerate(events)]
+            receipts = [self._take(index, event) for index, event in enumerate(events, start)]
             latest = clock.from_micros(self._now) + _CLOCK_TOLERANCE
             _require_plausible(
                 {
                     index: event.created_at
-                    for index, (event, receipt) in enumerate(zip(events, receipts, strict=True))
+                    for index, (event, receipt) in enumerate(zip(events, receipts, strict=True), start)
                     if event.created_at and event.created_at > latest and not receipt.duplicate
                     if event.account_id in self._account_pks
                 }
             )
         except Refusal:
             while len(self.new) > before:
-                del self._stored[(withdrawn := self.new.pop()).row.id]
-                if withdrawn.once:
-                    del self._sent_once[withdrawn.once]
+                del self._stored[(taken_back := self.new.pop()).row.id]
+                if taken_back.once:
+                    del self._sent_once[taken_back.once]
             raise
         return receipts
 
-    def _require_accounts(self, events: Sequence[IncomingEvent]) -> None:
+    def sift_alone(self, event: IncomingEvent, place: int) -> Receipt | Refusal:
+        try:
+            return self.sift([event], place)[0]
+        except Refusal as refusal:
+            return refusal
+
+    def _require_accounts(self, events: Sequence[IncomingEvent], start: int) -> None:
         problem = Text("The account %(id)s is unknown. Create it with PUT /platform/accounts/%(id)s.")
-        if unknown := [(index, one.account_id) for index, one in enumerate(events) if one.account_id in self._unknown]:
+        if unknown := [
+            (index, one.account_id) for index, one in enumerate(events, start) if one.account_id in self._unknown
+        ]:
             raise Invalid(*((f"events[{index}].account_id", problem.fill(id=name)) for index, name in unknown))
 
     def _take(self, index: int, event: IncomingEvent) -> Receipt:

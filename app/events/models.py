@@ -43,6 +43,10 @@ class Event(Model):
     skipped: Mapped[str | None]
     # Its fates at endpoints whose log has been erased, each followed by a space.
     erased_fates: Mapped[str | None]
+    # It stays, so that publishing it again is a duplicate and support can say what became of it.
+    withdrawn_at: Mapped[datetime | None]
+    # JSON: what it replaced of its document's state. Schema 0004 did not keep it.
+    state_before: Mapped[str | None]
 
 
 class Document(Model):

@@ -23,7 +23,7 @@ from app.storage.database import db
 PAGE_SIZE = 100
 
 _EXPORT_BATCH = 500
-_MOST_RELATED = 20
+_MOST_RELATED, _ALL = 20, 2**31
 _FEW_WAITING = 2000
 # SQLite joins at most 500 queries into one.
 _RANGES_PER_QUERY = 100
@@ -39,6 +39,7 @@ class Filters:
     since: datetime | None = None
     until: datetime | None = None
     unresolved: bool = False
+    of_any_age: bool = False
     by_event: bool = False
     """Each event once, with its fate, as the chart counts them. A search also finds dead letters of any age."""
 
@@ -81,7 +82,7 @@ def types_at(endpoint_pk: int) -> list[str]:
 
 def require_type(field: str, name: str, endpoint: Endpoint) -> str:
     platform = profile.current()
-    return platform.catalogue.require_known(field, name, also=[platform.ping.type, *types_at(endpoint.pk)])
+    return endpoint.account.catalogue.require_known(field, name, also=[platform.ping.type, *types_at(endpoint.pk)])
 
 
 class Place(Protocol):
@@ -133,7 +134,8 @@ def _conditions(actor: Actor, filters: Filters) -> Iterator[ColumnElement[bool]]
 
 def _period(time: Mapped[datetime], filters: Filters, after: _Position | None) -> Iterator[ColumnElement[bool]]:
     """One bound on each side: of two, SQLite may walk its index from the wider one."""
-    if starts := list(filter(None, (filters.since, None if filters.unresolved else profile.retention_start()))):
+    oldest = None if filters.unresolved or filters.of_any_age else profile.retention_start()
+    if starts := list(filter(None, (filters.since, oldest))):
         yield time >= max(starts)
     if ends := list(filter(None, (filters.until, after and after.created_at))):
         yield time <= min(ends)
@@ -189,7 +191,7 @@ def _searched(place: Place, filters: Filters, *conditions: ColumnElement[bool]) 
         in_events, in_log = Event.id == filters.event_id, Delivery.event_id == filters.event_id
     else:
         in_events, in_log = Event.subject == filters.subject, Delivery.subject == filters.subject
-    of_any_age, mine = replace(filters, unresolved=True), (Delivery.endpoint_pk == place.pk, *conditions)
+    of_any_age, mine = replace(filters, of_any_age=True), (Delivery.endpoint_pk == place.pk, *conditions)
     copies = [_along(filters, *mine, Delivery.copy_of == filters.event_id)] if filters.event_id else []
     if filters.unresolved:
         return [_along(filters, *mine, in_log), *copies]
@@ -292,6 +294,12 @@ def attempts_of(delivery: Delivery) -> list[Attempt]:
 def related(place: Place, published_as: str) -> list[Delivery]:
     """The latest deliveries of one event to one endpoint, with its copies, oldest first."""
     return _newest(_searched(place, Filters(event_id=published_as, by_event=True)), None, _MOST_RELATED)[::-1]
+
+
+def all_of(place: Place, published_as: str) -> list[Delivery]:
+    """Every delivery of one event to one endpoint, with its copies and however old."""
+    ranges = _searched(place, Filters(event_id=published_as, by_event=True, of_any_age=True))
+    return list(dict.fromkeys(one for keys in ranges for one in _newest([keys], None, _ALL, bodies=False)))
 
 
 def newest_of(place: Place, event_id: str, *conditions: ColumnElement[bool]) -> Delivery | None:

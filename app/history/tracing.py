@@ -12,21 +12,31 @@ from app.engine.models import Delivery, Erasure, Fate
 from app.engine.publish import Skip
 from app.events.models import Event
 from app.history import log
+from app.outbound.explanations import Explanation
 from app.storage.database import db
 
 _REASONS = {
-    Skip.NOT_SUBSCRIBED: Text("The endpoint was not subscribed to this event type."),
-    Skip.OTHER_MODE: Text("The endpoint's mode did not match: live and test events are kept apart."),
-    Skip.STOPPED_TOO_LONG: Text("The endpoint had been disabled, or the plan free, for more than %(log_days)s days."),
+    Skip.NOT_SUBSCRIBED: Explanation(
+        Text("The endpoint was not subscribed to this event type."),
+        Text("Subscribe it to the type, then replay the events of that time."),
+    ),
+    Skip.OTHER_MODE: Explanation(
+        Text("The endpoint's mode did not match: live and test events are kept apart."),
+        Text("If it should get this event, change its mode, then replay the events of that time."),
+    ),
+    Skip.STOPPED_TOO_LONG: Explanation(
+        Text("The endpoint had been disabled, or the plan free, for more than %(log_days)s days."),
+        Text("Once it is enabled and the plan is paid, replay the events of that time."),
+    ),
 }
-_CREATED_LATER = Text("The endpoint did not exist yet.")
+_CREATED_LATER = Explanation(Text("The endpoint did not exist yet."), Text("Replay the events of that time."))
 
 
 class Trace(NamedTuple):
     endpoint: Endpoint
     deciding: Delivery | None
     deliveries: list[Delivery]
-    not_sent_because: Text | None
+    not_sent_because: Explanation | None
 
     @property
     def later_try_failed(self) -> bool:

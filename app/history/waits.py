@@ -10,10 +10,11 @@ from sqlalchemy.orm import aliased
 from app.core import clock
 from app.core.i18n import Text
 from app.endpoints.models import Endpoint
+from app.engine import hold
 from app.engine.models import AHEAD_OF_ALL, Delivery, Stage, Waiting
 from app.storage.database import db
 
-Reason = Literal["earlier_event", "pause", "rate_limit"]
+Reason = Literal["earlier_event", "pause", "rate_limit", "hold"]
 
 
 class Wait(NamedTuple):
@@ -28,12 +29,15 @@ class Wait(NamedTuple):
             "earlier_event": Text("It waits for %(id)s, an earlier event of the same subject.", id=self.event_id),
             "pause": Text("It waits for the end of the endpoint's pause."),
             "rate_limit": Text("It waits for its turn under the endpoint's rate limit."),
+            "hold": Text("It waits because we have put all delivery on hold."),
         }[self.reason]
 
 
 def of(endpoint: Endpoint, deliveries: Sequence[Delivery]) -> dict[int, Wait]:
     """By the deliveries' keys."""
     pks = [delivery.pk for delivery in deliveries if delivery.status == "pending"]
+    if pks and hold.current():
+        return dict.fromkeys(pks, Wait("hold"))
     if not (pks and (endpoint.ordered or endpoint.pause_end or endpoint.rate_limit)):
         return {}
     other, waits = aliased(Waiting), {}

@@ -1,19 +1,21 @@
-"""Deleting an endpoint or an account. It is gone at once; its rows follow in batches."""
+"""Deleting an endpoint, an account or a subject. The first two are gone at once, and their rows follow in batches."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Select, delete, func, select
 
-from app import accounts, endpoints
-from app.accounts.models import Account, Actor, DeletedAccount
+from app import accounts, audit, endpoints
+from app.accounts.models import PLATFORMS_OWN, Account, Actor, DeletedAccount
+from app.endpoints import changes
 from app.endpoints.models import Endpoint
 from app.engine import lanes
 from app.engine.models import Delivery, Erasure, QuarterHour
 from app.events.models import Document, Event, OnceMark
 from app.history import log
-from app.housekeeping import purge
+from app.housekeeping import purge, subjects
 from app.mail import outbox
+from app.profile.data_check import as_subject
 from app.storage import bulk, quarantine
 from app.storage.database import after_commit, db, forget_deleted_rows, work_through, write
 
@@ -34,6 +36,7 @@ def delete_endpoint(endpoint: Endpoint) -> None:
     with write():
         accounts.lock(endpoint.account)
         endpoints.lock(endpoint)
+        changes.deleted(endpoint)
         db.session.add(Erasure(endpoint_pk=endpoint.pk))
         db.session.execute(delete(Endpoint).where(Endpoint.pk == endpoint.pk))
         after_commit(lambda: work_through(erase_next_batch))
@@ -45,11 +48,30 @@ def delete_account(account: Account) -> None:
         endpoint_pks = [endpoint.pk for endpoint in endpoints.list_all(Actor(account))]
         lanes.lock(endpoint_pks)
         # The account's comes first and so is finished last, with the clearing of what deleted rows leave behind.
-        db.session.add_all([Erasure(account_pk=account.pk), DeletedAccount(id=account.id)])
+        db.session.add_all([Erasure(account_pk=account.pk, account_id=account.id), DeletedAccount(id=account.id)])
+        audit.record(audit.Action.ACCOUNT_DELETED, None, account.id)
         db.session.add_all([Erasure(endpoint_pk=pk) for pk in endpoint_pks])
         outbox.remove_files(account.pk, account.email)
         db.session.execute(delete(Account).where(Account.pk == account.pk))
         after_commit(lambda: work_through(erase_next_batch))
+
+
+def erase_subject(account: Account, typed: str, field: str | None = None) -> None:
+    """It is gone when this returns. The audit trail does not name it."""
+    if not (subject := as_subject(typed)):
+        return
+    spared = subjects.spared_types(account, subject, field)
+
+    def next_batch() -> bool:
+        with write():
+            if subjects.remove_some(account, subject, spared):
+                return True
+            audit.record(audit.Action.SUBJECT_ERASED, account.pk, account.id)
+            db.session.add(Erasure())
+            after_commit(lambda: work_through(erase_next_batch))
+        return False
+
+    work_through(next_batch, seconds=float("inf"))
 
 
 def unfinished() -> Select[Erasure]:
@@ -87,6 +109,10 @@ def _remove_some(erasure: Erasure) -> bool:
         pks = purge.next_deliveries(of_any_type & (Delivery.endpoint_pk == erasure.endpoint_pk))
         _leave_fates_with_events(pks)
         return purge.remove_deliveries(pks) or purge.remove(QuarterHour, QuarterHour.endpoint_pk == erasure.endpoint_pk)
+    # The platform's operational events about the account name its endpoints.
+    own = accounts.find_any(PLATFORMS_OWN)
+    if own and erasure.account_id and subjects.remove_some(own, as_subject(erasure.account_id)):
+        return True
     tables = (Event, Document, OnceMark) if erasure.account_pk else ()
     return any(purge.remove(table, table.account_pk == erasure.account_pk) for table in tables)
 

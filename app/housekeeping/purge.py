@@ -8,10 +8,11 @@ from sqlalchemy import ColumnElement, delete, exists, select, tuple_
 
 from app import profile
 from app.accounts.idempotency import StoredAnswer
-from app.accounts.models import SignIn, SignInLink
+from app.accounts.models import ConsolePass, SignIn, SignInLink
+from app.audit.models import KEPT_FOR, AuditEntry
 from app.core import clock
 from app.endpoints.models import Endpoint
-from app.engine.models import Attempt, Delivery, Dismissal, QuarterHour, Recovery, Waiting
+from app.engine.models import Attempt, Delivery, Dismissal, QuarterHour, Recovery, Sweep, Waiting
 from app.events.models import Event
 from app.mail.models import Mail
 from app.storage.database import Model, db, write
@@ -52,6 +53,9 @@ def _expiries() -> dict[type[Model], tuple[Any, ColumnElement[bool]]]:
         Recovery: (Recovery.created_at, Recovery.all_queued & (Recovery.created_at < cutoff)),
         SignInLink: (SignInLink.expires_at, SignInLink.expires_at < now),
         SignIn: (SignIn.expires_at, SignIn.expires_at < now),
+        ConsolePass: (ConsolePass.expires_at, ConsolePass.expires_at < now),
+        AuditEntry: (AuditEntry.at, AuditEntry.at < now - KEPT_FOR),
+        Sweep: (Sweep.created_at, Sweep.finished & (Sweep.created_at < now - KEPT_FOR)),
         Mail: (Mail.given_up_at, Mail.given_up_at < cutoff),
         StoredAnswer: (StoredAnswer.expires_at, StoredAnswer.expires_at < now),
         Dismissal: (Dismissal.expires_at, Dismissal.finished & (Dismissal.expires_at < now)),

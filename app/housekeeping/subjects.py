@@ -1,4 +1,4 @@
-"""Erasing all that an account has about one subject. It is gone when the call returns."""
+"""Finding and removing all that an account has about one subject."""
 
 from collections.abc import Sequence
 
@@ -11,26 +11,23 @@ from app.core import clock
 from app.core.errors import Conflict, Invalid
 from app.core.i18n import Text
 from app.engine import lanes, ordering
-from app.engine.models import Delivery, Erasure, Waiting
+from app.engine.models import Delivery, Waiting
 from app.engine.tallies import Tally
 from app.events.models import Document, Event, OnceMark
-from app.housekeeping import erasure, purge
-from app.profile.data_check import as_subject
-from app.storage.database import after_commit, db, work_through, write
+from app.housekeeping import purge
+from app.storage.database import db, write
 
 
-def erase(account: Account, typed: str, field: str | None = None) -> None:
+def spared_types(account: Account, subject: str, field: str | None) -> list[str]:
+    """Those for which this value is that of another kind of subject."""
     catalogue = profile.current().catalogue
     if field is not None and field not in catalogue.subject_fields:
         expected = ", ".join(map(repr, catalogue.subject_fields))
         raise Invalid(("field", Text("Use one of these: %(expected)s.", expected=expected)))
-    if not (subject := as_subject(typed)):
-        return
     if field is None and len(catalogue.subject_fields) > 1 and len(fields := _fields_with(account, subject)) > 1:
         problem = Text("This is the value of several subjects. Name one of %(fields)s in ?field=.")
         raise Conflict(problem.fill(fields=", ".join(fields)))
-    spared = catalogue.with_other_subject(field)
-    work_through(lambda: _erase_batch(account, subject, spared), seconds=float("inf"))
+    return catalogue.with_other_subject(field)
 
 
 def _fields_with(account: Account, subject: str) -> list[str]:
@@ -44,8 +41,8 @@ def _fields_with(account: Account, subject: str) -> list[str]:
     return sorted({kind.subject for kind in kinds if kind and kind.subject})
 
 
-def _erase_batch(account: Account, subject: str, spared_types: Sequence[str]) -> bool:
-    """Events go after their deliveries, which are found through them."""
+def remove_some(account: Account, subject: str, spared_types: Sequence[str] = ()) -> bool:
+    """False once nothing is left. Events go after their deliveries, which are found through them."""
     with write():
         accounts.lock(account)
         lanes.lock(endpoint_pks := [endpoint.pk for endpoint in endpoints.list_all(Actor(account))])
@@ -63,8 +60,6 @@ def _erase_batch(account: Account, subject: str, spared_types: Sequence[str]) ->
             marks = delete(OnceMark).where(OnceMark.account_pk == account.pk, OnceMark.subject == subject)
             db.session.execute(marks.where(OnceMark.type.not_in(spared_types)))
             db.session.execute(delete(Document).where(Document.account_pk == account.pk, Document.id == subject))
-            db.session.add(Erasure())
-            after_commit(lambda: work_through(erasure.erase_next_batch))
             return False
     return True
 

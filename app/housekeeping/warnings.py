@@ -2,13 +2,15 @@
 
 from datetime import timedelta
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, exists, select
 
 from app.accounts.models import Account
 from app.core import clock
-from app.endpoints import access, notices
+from app.endpoints import access, notices, operational
 from app.endpoints.models import Endpoint, Lane
 from app.engine import lanes
+from app.engine.models import Hold
+from app.profile.operational import Operational
 from app.storage import quarantine
 from app.storage.database import db, write
 
@@ -28,6 +30,7 @@ def due_a_warning() -> Select[Endpoint]:
             # While we cannot send, the endpoint has no chance to do better.
             Lane.own_fault.is_(None),
             Endpoint.paused_until.is_(None) | (Endpoint.paused_until <= clock.now() - _WARN_AFTER),
+            ~exists().where(Hold.pk == 1, Hold.is_on | (Hold.changed_at > clock.now() - _WARN_AFTER)),
             Endpoint.pk.not_in(quarantine.keys("warn")),
         )
     )
@@ -62,4 +65,10 @@ def warn_next() -> bool:
             db.session.refresh(endpoint)
             endpoint.warned = True
             notices.mail_warning(endpoint)
+            if not endpoint.is_reported_failing:
+                endpoint.is_reported_failing = True
+                cause = {"error_code": endpoint.failure_code, "status": endpoint.failure_status}
+                operational.report(
+                    [operational.Report(Operational.FAILING, operational.About.endpoint(endpoint), cause)]
+                )
     return True

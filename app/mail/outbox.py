@@ -31,6 +31,9 @@ log = structlog.get_logger()
 def queue(
     account_pk: int, recipient: str, subject: str, body: str, *, has_link: bool = False, alert_pk: int | None = None
 ) -> None:
+    """An account without an address, which is the platform's own, gets none."""
+    if not recipient:
+        return
     with write():
         db.session.add(
             Mail(

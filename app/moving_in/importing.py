@@ -13,11 +13,13 @@ from gevent.pool import Pool
 from sqlalchemy import select
 
 from app import accounts, endpoints
+from app.accounts.details import AccountDetails
 from app.accounts.models import Account, Actor, DeletedAccount
 from app.actions import switching
 from app.core import encryption
 from app.core.errors import Invalid, Refusal, UrlRejected
 from app.core.i18n import Text
+from app.endpoints import changes
 from app.endpoints.models import Endpoint
 from app.moving_in import lines
 from app.moving_in.lines import Item, Line, Refused
@@ -96,6 +98,7 @@ class _Batch:
         locked = select(Account).where(Account.id.in_(named)).order_by(Account.pk).with_for_update(key_share=True)
         self._accounts = {account.id: account for account in db.session.scalars(locked)}
         self._deleted = set(db.session.scalars(select(DeletedAccount.id).where(DeletedAccount.id.in_(named))))
+        self._added: list[Endpoint] = []
         pks = [account.pk for account in self._accounts.values()]
         self._endpoints: dict[int, list[Endpoint]] = defaultdict(list)
         for endpoint in db.session.scalars(select(Endpoint).where(Endpoint.account_pk.in_(pks)).order_by(Endpoint.pk)):
@@ -105,18 +108,19 @@ class _Batch:
             self._earlier[row.account_pk].append(_Earlier(row, json.loads(encryption.unseal(row.sealed_digests))))
 
     def store(self) -> list[Refused]:
+        unknown: dict[str, AccountDetails] = {}
         for details in (line.account for line in self._lines):
             if details.id not in self._accounts and details.id not in self._deleted:
-                self._accounts[details.id] = accounts.add(details.id, details)
-                self._totals["accounts"] += 1
-        db.session.flush()
+                unknown.setdefault(details.id, details)
+        self._accounts |= {account.id: account for account in accounts.add(unknown)}
+        self._totals["accounts"] += len(unknown)
         refused = []
         for line in self._lines:
             try:
                 self._store_line(line)
             except Refusal as refusal:
                 refused.append(lines.refused(line.number, refusal))
-        db.session.flush()
+        changes.created(self._added)
         return refused
 
     def _store_line(self, line: Line) -> None:
@@ -137,6 +141,7 @@ class _Batch:
                 self._totals["unchanged"] += 1
             else:
                 present.append(endpoint := endpoints.add(Actor(account), item.values, enabled=item.enabled)[0])
+                self._added.append(endpoint)
                 self._totals.update(added=1, without_secret=item.values.secret is None)
             row = Import(account_pk=account.pk, endpoint_id=endpoint.id, is_from_file=not twins[index], run=self._run)
             row.sealed_digests = encryption.seal(json.dumps(item.digests))
@@ -163,9 +168,10 @@ class _Batch:
             return False
         endpoints.lock(endpoint)
         values = item.values._asdict()
-        endpoints.assign(endpoint, endpoints.Draft(**{name: values[name] for name in changed & values.keys()}))
-        if "enabled" in changed:
-            switching.switch(endpoint, item.enabled)
+        with changes.noted(endpoint):
+            endpoints.assign(endpoint, endpoints.Draft(**{name: values[name] for name in changed & values.keys()}))
+            if "enabled" in changed:
+                switching.switch(endpoint, item.enabled)
         earlier.digests.update(item.digests)
         earlier.row.sealed_digests = encryption.seal(json.dumps(item.digests))
         return True

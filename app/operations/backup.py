@@ -11,10 +11,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO
 
-from app.core import data_folder
+from app.core import clock, data_folder
 from app.core.errors import SetupError
 from app.core.runtime import current_settings
+from app.operations import pulse
 from app.storage.database import db, sqlite_driver
+
+_MARK_AS_COPY = """INSERT INTO pulse (pk, at, life, totals) VALUES (1, ?1, ?2, '{}')
+    ON CONFLICT (pk) DO UPDATE SET at = ?1, life = ?2 WHERE life != ?2"""
 
 
 def create(archive: Path) -> None:
@@ -48,7 +52,7 @@ def create(archive: Path) -> None:
 
 def _snapshot(path: Path) -> IO[bytes]:
     """A copy that has lost its name before its first byte, so that not even a crash leaves it behind."""
-    source = sqlite_driver(db.session.connection())
+    source, began = sqlite_driver(db.session.connection()), clock.now_micros()
     with closing(sqlite3.connect(path)) as copy:
         copy.execute("PRAGMA journal_mode = OFF")
         content = path.open("rb")
@@ -57,6 +61,9 @@ def _snapshot(path: Path) -> IO[bytes]:
         source.executescript("BEGIN; SELECT count(*) FROM sqlite_master")
         try:
             source.backup(copy, pages=2000, progress=lambda *_progress: None)
+            # Whoever opens this copy can tell the platform from when on it has to send again.
+            copy.execute(_MARK_AS_COPY, (began, pulse.ANOTHER_LIFE))
+            copy.commit()
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None

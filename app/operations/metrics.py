@@ -47,6 +47,7 @@ def _gauges(state: snapshot.Snapshot) -> Iterator[Metric]:
         ("mail_given_up", "Mails that were refused for good, for as long as the log reaches.", state.given_up_mail),
         ("mail_unsent", "Mails waiting to be sent.", state.unsent_mail),
         ("mail_oldest_seconds", "Age of the oldest unsent mail.", state.oldest_mail_seconds),
+        ("on_hold", "1 while all delivery is on hold.", state.hold is not None),
         ("redis_up", "1 if Redis answers.", state.redis_answers),
     ):
         yield GaugeMetricFamily(f"ratum_{name}", meaning, value=value)

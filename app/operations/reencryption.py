@@ -5,6 +5,7 @@ from typing import Any
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from sqlalchemy import Column, select, tuple_, update
 
+from app import audit
 from app.core import data_folder, encryption
 from app.core.errors import SetupError
 from app.core.runtime import current_settings
@@ -21,7 +22,9 @@ def reencrypt(cipher: MultiFernet) -> int:
     ]
     # The check value goes last: until then, a process without the old key must refuse to start.
     columns.sort(key=lambda column: column.table is KeyCheck.__table__)
-    return sum(_reencrypt_column(column, cipher) for column in columns)
+    count = sum(_reencrypt_column(column, cipher) for column in columns)
+    audit.record(audit.Action.REENCRYPTED, None, count=count)
+    return count
 
 
 def _reencrypt_column(column: Column[Any], cipher: MultiFernet) -> int:

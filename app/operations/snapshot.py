@@ -7,7 +7,8 @@ from sqlalchemy import ColumnElement, exists, func, select
 
 from app.core import clock
 from app.endpoints.models import Endpoint, Lane
-from app.engine.models import AHEAD_OF_ALL, Stage, Waiting
+from app.engine import hold
+from app.engine.models import AHEAD_OF_ALL, Hold, Stage, Waiting
 from app.mail.models import Mail
 from app.outbound.outcome import UNREACHABLE
 from app.storage import queues
@@ -16,6 +17,8 @@ from app.storage.database import db
 _OUTAGE_WINDOW = timedelta(minutes=5)
 _OUTAGE_FEWEST_ENDPOINTS = 5
 _OUTAGE_SHARE = 0.9
+_TOLERABLE_LAG_SECONDS = 60
+_TOLERABLE_MAIL_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,23 @@ class Snapshot:
     oldest_mail_seconds: float
     delivery_workers: int | None
     housekeeping_workers: int | None
+    hold: Hold | None
 
     @property
     def redis_answers(self) -> bool:
         return self.delivery_workers is not None
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self.delivery_workers and self.housekeeping_workers)
+
+    @property
+    def is_behind(self) -> bool:
+        return self.dispatch_lag_seconds >= _TOLERABLE_LAG_SECONDS and not self.hold
+
+    @property
+    def mail_is_stuck(self) -> bool:
+        return self.oldest_mail_seconds >= _TOLERABLE_MAIL_SECONDS
 
     @property
     def outage_suspected(self) -> bool:
@@ -68,6 +84,10 @@ def is_blocked() -> ColumnElement[bool]:
     return Lane.own_fault.is_not(None) & Lane.ready_at.is_not(None)
 
 
+def dispatch_lag_seconds() -> float:
+    return _age(db.session.scalar(select(func.min(Lane.ready_at)).where(~Lane.timing_out)))
+
+
 def take() -> Snapshot:
     session = db.session
     attempted, unreachable, blocked = session.execute(
@@ -88,7 +108,8 @@ def take() -> Snapshot:
         set_aside=set_aside,
         given_up_mail=given_up_mail,
         oldest_due_seconds=max(_age(_oldest_due(stage)) for stage in (Stage.REFUSED, Stage.FRESH, Stage.RECOVERY)),
-        dispatch_lag_seconds=_age(session.scalar(select(func.min(Lane.ready_at)).where(~Lane.timing_out))),
+        dispatch_lag_seconds=dispatch_lag_seconds(),
+        hold=hold.current(),
         disabled_endpoints=session.scalar(select(func.count()).where(Endpoint.disabled_at.is_not(None))) or 0,
         attempted_endpoints=attempted,
         unreachable_endpoints=unreachable,

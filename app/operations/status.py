@@ -7,13 +7,10 @@ from sqlalchemy import select
 from app.accounts.models import Account
 from app.core.runtime import current_settings
 from app.endpoints.models import Endpoint, Lane
-from app.engine.models import Delivery, Waiting
+from app.engine.models import Delivery, Hold, Waiting
 from app.mail import outbox, transport
 from app.operations import snapshot, writability
 from app.storage.database import db
-
-_TOLERABLE_LAG_SECONDS = 60
-_TOLERABLE_MAIL_SECONDS = 300
 
 
 class Finding(NamedTuple):
@@ -29,13 +26,21 @@ def findings() -> list[Finding]:
         Finding("redis", state.redis_answers, "answers" if state.redis_answers else "does not answer"),
         Finding(
             "workers",
-            bool(state.delivery_workers and state.housekeeping_workers),
+            state.has_workers,
             f"{state.delivery_workers or 0} delivering, {state.housekeeping_workers or 0} housekeeping",
         ),
         _mail(state),
         _backlog(state),
         _outbound(state),
+        *([_on_hold(state.hold)] if state.hold else []),
     ]
+
+
+def _on_hold(hold: Hold) -> Finding:
+    since = f"{hold.changed_at:%Y-%m-%d %H:%M} UTC"
+    return Finding(
+        "delivery", False, f"on hold since {since}, by {hold.changed_by}; `ratum-webhooks release` ends that"
+    )
 
 
 def _database() -> Finding:
@@ -52,7 +57,7 @@ def _mail(state: snapshot.Snapshot) -> Finding:
         transport.probe(current_settings())
     except OSError as error:
         return Finding("mail", False, f"the server is not usable: {transport.describe(error)}; {detail}")
-    return Finding("mail", state.oldest_mail_seconds < _TOLERABLE_MAIL_SECONDS, detail)
+    return Finding("mail", not state.mail_is_stuck, detail)
 
 
 def _backlog(state: snapshot.Snapshot) -> Finding:
@@ -65,7 +70,7 @@ def _backlog(state: snapshot.Snapshot) -> Finding:
         one := db.session.execute(set_aside.where(Waiting.set_aside.is_not(None)).limit(1)).first()
     ):
         detail += f"; {state.set_aside} set aside, such as {one.id} ({one.set_aside})"
-    return Finding("backlog", state.dispatch_lag_seconds < _TOLERABLE_LAG_SECONDS and not state.set_aside, detail)
+    return Finding("backlog", not (state.is_behind or state.set_aside), detail)
 
 
 def _outbound(state: snapshot.Snapshot) -> Finding:

@@ -24,7 +24,9 @@ _LEAST_FREE_BYTES = 256 * 1024
 _FULL_NOTE, _FULL_NOTE_SECONDS = "ratum:disk-full", 15
 # Anyone may ask /readyz, and each write waits for the disk.
 _TRUST_A_WRITE_SECONDS = 0.25
-_PROBE = text("INSERT INTO write_probe VALUES (1, :now) ON CONFLICT (pk) DO UPDATE SET written_at = :now")
+_PROBE = text(
+    "INSERT INTO write_probe (pk, written_at) VALUES (1, :now) ON CONFLICT (pk) DO UPDATE SET written_at = :now"
+)
 
 
 class WriteProbe(Model):

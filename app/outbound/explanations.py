@@ -263,6 +263,7 @@ ENDINGS: dict[str, tuple[Text, Text]] = {
         Text("the event was sent again as another delivery"),
         Text("Nothing: that delivery has taken its place."),
     ),
+    Code.WITHDRAWN: (Text("%(platform)s has withdrawn the event"), Text("Nothing: it was published by mistake.")),
     Code.CANCELLED: (Text("the delivery was cancelled"), Text("Resend it if you want it after all.")),
     Code.REPLAY_STOPPED: (Text("its replay was stopped"), Text("Resend it if you want it after all.")),
 }

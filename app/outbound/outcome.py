@@ -64,8 +64,10 @@ class Code(StrEnum):
     REPLACED = "replaced"
     CANCELLED = "cancelled"
     REPLAY_STOPPED = "replay_stopped"
+    WITHDRAWN = "withdrawn"
 
 
+DISABLED_FOR_FAILURES = (Code.TOO_MANY_FAILURES.value, Code.ENDPOINT_GONE.value)
 TIMEOUTS = frozenset({Code.CONNECT_TIMEOUT, Code.RESPONSE_TIMEOUT, Code.DNS_FAILED, Code.OAUTH2_TIMEOUT})
 UNREACHABLE = frozenset(
     {

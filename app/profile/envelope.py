@@ -76,9 +76,12 @@ class Envelope:
     def paths_of(self, name: str) -> list[Path]:
         return [path for path, template in self._templates if f"{{{name}}}" in template]
 
-    def holds_other_data(self, body: str, data: dict[str, Any]) -> bool:
+    def data_in(self, body: str) -> dict[str, Any] | None:
         stored = value_at(exact_json.loads(body), self._data_path)
-        if not isinstance(stored, dict):
+        return stored if isinstance(stored, dict) else None
+
+    def holds_other_data(self, body: str, data: dict[str, Any]) -> bool:
+        if (stored := self.data_in(body)) is None:
             return False
         published = {key: value for key, value in stored.items() if key not in self._added}
         return exact_json.dumps(published, sort_keys=True) != exact_json.dumps(data, sort_keys=True)

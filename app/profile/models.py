@@ -11,7 +11,7 @@ from pydantic import Field, PrivateAttr, model_validator
 from app.core import exact_json, ids, spelling
 from app.outbound.outcome import CONNECT_SECONDS
 from app.outbound.signature import STANDARD, STANDARD_PREFIX, Scheme, Signer, secret_from
-from app.profile import data_check, schemas
+from app.profile import data_check, operational, schemas
 from app.profile.catalogue import TYPE_NAME, Catalogue, Event
 from app.profile.envelope import Envelope
 from app.profile.look import Look
@@ -90,6 +90,10 @@ class Profile(Section):
     @cached_property
     def catalogue(self) -> Catalogue:
         return Catalogue(self.events, self.definitions, self.ping.type)
+
+    @cached_property
+    def operational_catalogue(self) -> Catalogue:
+        return Catalogue(operational.EVENTS, {}, self.ping.type)
 
     @cached_property
     def envelope(self) -> Envelope:

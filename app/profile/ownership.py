@@ -20,7 +20,9 @@ def require_own_database(*, claim: bool = True) -> None:
     ours = profile.current().id
     if claim and db.session.scalar(select(Owner.pk)) is None:
         with write():
-            db.session.execute(text("INSERT INTO owner VALUES (1, :id) ON CONFLICT DO NOTHING"), {"id": ours})
+            db.session.execute(
+                text("INSERT INTO owner (pk, profile_id) VALUES (1, :id) ON CONFLICT DO NOTHING"), {"id": ours}
+            )
     if (owner := db.session.scalar(select(Owner.profile_id))) not in (ours, None):
         raise SetupError(
             f'RATUM_PROFILE: this database belongs to the profile "{owner}", not to "{ours}". '

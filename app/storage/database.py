@@ -37,9 +37,13 @@ _WHILE_WRITING = {
     "plan_cache_mode": "force_generic_plan",
     **dict.fromkeys(("jit", "enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin"), "off"),
 }
+# Every write shares this lock, and a migration takes it alone. So the two never wait for each other's tables.
+SCHEMA_LOCK = 0x726174756E
 _BEGIN_ON_POSTGRESQL = (
     "BEGIN",
-    "SELECT " + ", ".join(f"set_config('{name}', '{value}', true)" for name, value in _WHILE_WRITING.items()),
+    "SELECT "
+    + "".join(f"set_config('{name}', '{value}', true), " for name, value in _WHILE_WRITING.items())
+    + f"pg_advisory_xact_lock_shared({SCHEMA_LOCK})",
 )
 
 

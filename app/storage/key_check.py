@@ -22,7 +22,8 @@ def require_matching_key() -> None:
     if db.session.scalar(select(KeyCheck.pk)) is None:
         with write():
             db.session.execute(
-                text("INSERT INTO key_check VALUES (1, :value) ON CONFLICT DO NOTHING"), {"value": seal("ratum")}
+                text("INSERT INTO key_check (pk, sealed_value) VALUES (1, :value) ON CONFLICT DO NOTHING"),
+                {"value": seal("ratum")},
             )
     try:
         unseal(db.session.scalars(select(KeyCheck.sealed_value)).one())

@@ -1,20 +1,37 @@
-"""Migrations, and the check that database and code belong together."""
+"""Migrations, and the check that database and code belong together.
 
+A release has at most one migration, which only adds. So a release also runs on the schema with the next number.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from alembic.runtime.migration import MigrationContext
 from flask import current_app
 from sqlalchemy import Connection, event
+from sqlalchemy.exc import OperationalError
 
 from app.core.errors import SetupError
-from app.storage import key_check
-from app.storage.database import alembic, begin_write, db, on_postgresql, sqlite_driver
+from app.storage import indexes, key_check
+from app.storage.database import SCHEMA_LOCK, alembic, begin_write, db, is_about_a_lock, on_postgresql, sqlite_driver
 
 _MIGRATION_LOCK = 0x726174756D
+# Requests queue behind a migration that waits for a lock. So it soon gives way, and tries again.
+_LOCK_WAIT_MS, _PAUSE_SECONDS, _PATIENCE_SECONDS = 400, 1, 300
+
+
+def _head() -> str:
+    return str(alembic.script_directory.get_current_head())
+
+
+def _next_release() -> str:
+    return f"{int(_head()) + 1:04d}"
 
 
 def _refuse_newer(revision: str | None) -> None:
-    if revision and revision not in {known.revision for known in alembic.script_directory.walk_revisions()}:
+    if revision not in {None, _next_release(), *(one.revision for one in alembic.script_directory.walk_revisions())}:
         raise SetupError(
             f"The database has schema {revision}, which is newer than this release. "
             "Install the release that migrated it, or restore a backup."
@@ -22,30 +39,68 @@ def _refuse_newer(revision: str | None) -> None:
 
 
 def migrate() -> None:
-    """Bring the schema up to date in one transaction. Any number of processes may try at once."""
+    """Bring the tables up to date in one transaction, and then their indexes. Any number may try at once."""
     if revision := _revision():
         _refuse_newer(revision)
         # A migration may encrypt, and must not do so under the wrong key.
         key_check.require_matching_key()
-    with current_app.app_context():
-        context = alembic.migration_context
-        connection = context.connection
-        assert connection is not None
-        try:
-            (_begin_on_postgresql if on_postgresql() else _begin_on_sqlite)(connection)
-            _refuse_newer(context.get_current_revision())
-            alembic.upgrade()
-        finally:
-            # With its checks and time limits off, it must not go back to the pool.
-            connection.invalidate()
+    if on_postgresql():
+        _migrate_postgresql()
+    elif _revision() != _next_release():
+        _change_tables()
+        indexes.build_on_sqlite()
     key_check.require_matching_key()
 
 
+@contextmanager
+def _without_limits(connection: Connection) -> Iterator[Connection]:
+    """With its checks and time limits off, it must not go back to the pool."""
+    try:
+        if on_postgresql():
+            driver: Any = connection.connection.driver_connection
+            driver.patience_seconds = None
+        yield connection
+    finally:
+        connection.invalidate()
+
+
+def _migrate_postgresql() -> None:
+    with db.engine.connect() as guard, _without_limits(guard), db.engine.connect() as builder, _without_limits(builder):
+        guard.exec_driver_sql("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0")
+        # An index build waits for every snapshot, so nobody may wait for this lock within a statement. The second
+        # statement keeps the driver from preparing the first, which would hold on to its snapshot.
+        while not guard.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock({_MIGRATION_LOCK}); SELECT").scalar():
+            time.sleep(_PAUSE_SECONDS / 5)
+        give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        while _revision() not in (_head(), _next_release()):
+            try:
+                _change_tables()
+            except OperationalError as error:
+                if not is_about_a_lock(error):
+                    raise
+                if time.monotonic() > give_up_at:
+                    raise SetupError(
+                        "Another session, such as a dump, has held a table for 5 minutes. Nothing was changed."
+                    ) from None
+                time.sleep(_PAUSE_SECONDS)
+        if _revision() == _head():
+            indexes.build_on_postgresql(builder)
+
+
+def _change_tables() -> None:
+    with current_app.app_context():
+        context = alembic.migration_context
+        assert context.connection is not None
+        with _without_limits(context.connection) as connection:
+            (_begin_on_postgresql if on_postgresql() else _begin_on_sqlite)(connection)
+            _refuse_newer(context.get_current_revision())
+            alembic.upgrade()
+
+
 def _begin_on_postgresql(connection: Connection) -> None:
-    driver: Any = connection.connection.driver_connection
-    driver.patience_seconds = None
     connection.exec_driver_sql(
-        f"BEGIN; SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+        f"""BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = {_LOCK_WAIT_MS};
+            SELECT pg_advisory_xact_lock({SCHEMA_LOCK})"""
     )
 
 
@@ -93,7 +148,7 @@ def _revision() -> str | None:
 def require_current() -> None:
     revision = _revision()
     _refuse_newer(revision)
-    if revision != alembic.script_directory.get_current_head():
+    if revision not in (_head(), _next_release()):
         raise SetupError("The database is not migrated. Run `ratum-webhooks migrate`.")
     key_check.require_matching_key()
 

@@ -9,12 +9,13 @@ from gevent.event import Event
 from gevent.pool import Pool
 from sqlalchemy import Select, select
 
-from app.actions import dismissal, recovery, replaying, sorting, switching
+from app.actions import dismissal, recovery, replaying, sorting, sweeping, switching
 from app.core.runtime import per_app
-from app.engine import lanes
+from app.engine import lanes, operational
 from app.engine.window import Window
 from app.housekeeping import erasure, purge, rescheduling, warnings
 from app.mail import outbox
+from app.operations import pulse
 from app.storage import bell
 from app.storage.database import DATABASE_ERRORS, db, work_through
 
@@ -54,6 +55,15 @@ def warn() -> None:
     _take_turns(warnings.warn_next, warnings.warn_of_next_expiry)
 
 
+def tell_platform() -> None:
+    _take_turns(operational.publish_next_batch)
+
+
+def take_pulse() -> None:
+    with current_app.app_context(), suppress(*DATABASE_ERRORS):
+        pulse.take()
+
+
 def reschedule() -> None:
     _take_turns(rescheduling.reschedule_next_batch)
 
@@ -62,6 +72,7 @@ def finish_actions() -> None:
     _take_turns(
         switching.end_next_batch,
         sorting.next_batch,
+        sweeping.next_step,
         recovery.queue_next_batch,
         replaying.next_batch,
         dismissal.next_batch,
@@ -89,9 +100,15 @@ def due_for_housekeeping() -> list[str]:
     due = {
         send_mail: not mail_under_way().full() and outbox.any_due(),
         warn: any_of(warnings.due_a_warning(), warnings.certificates_about_to_expire()),
+        tell_platform: any_of(operational.unpublished()),
+        take_pulse: pulse.is_due(),
         reschedule: any_of(rescheduling.lanes_from_the_future()),
         finish_actions: any_of(
-            sorting.unfinished(), recovery.unfinished(), replaying.unfinished(), dismissal.unfinished()
+            sorting.unfinished(),
+            sweeping.unfinished(),
+            recovery.unfinished(),
+            replaying.unfinished(),
+            dismissal.unfinished(),
         )
         or switching.next_with_deliveries_to_end(),
         purge_log: any_of(erasure.unfinished()) or purge.is_due(),

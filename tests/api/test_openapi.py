@@ -40,12 +40,14 @@ def test_no_request_gets_a_500_or_an_answer_outside_the_schema(service, schema, 
     for operation in (found.ok() for found in schema.get_all_operations()):
         customer, document = service.customer(), new_id()
         endpoint = customer.endpoint(receiver.hook().url)
-        customer.publish(type="signer.signed", data={"document_id": document})
-        owner = (
-            customer.id if "platform" in operation.path else document if "documents" in operation.path else endpoint.id
-        )
+        (event_id,) = customer.publish(type="signer.signed", data={"document_id": document})
+        if "operational" in operation.path:
+            # The customer's routes once more, and its endpoints would hear of every other test.
+            continue
+        named = {"accounts/{id}": customer.id, "documents/{id}": document, "events/{id}": event_id}
         real_ids = {
-            "id": owner,
+            "id": next((name for part, name in named.items() if part in operation.path), endpoint.id),
+            "account_id": customer.id,
             "subject": document,
             "delivery_id": endpoint.deliveries()[0]["id"],
             "key_id": customer.api.get("/api-keys/current").json()["key"]["id"],
@@ -59,12 +61,12 @@ def fuzz(operation, mode, api, real_ids, receiver):
         return
 
     @given(operation.as_strategy(generation_mode=mode), st.booleans())
-    @settings(max_examples=20, phases=[Phase.generate])
+    @settings(max_examples=4 if "{account_id}" in operation.path else 20, phases=[Phase.generate])
     def run(case, keep_made_up_ids):
         if not keep_made_up_ids:
             case.path_parameters = {name: real_ids[name] for name in case.path_parameters}
             for event in case.body.get("events") or [] if is_batch(case) else []:
-                event["account_id"] = real_ids["id"]
+                event["account_id"] = real_ids["account_id"]
         # No made-up URL may become an endpoint: deliveries go to our own receiver only.
         for part, name in ((case.body, "url"), (isinstance(case.body, dict) and case.body.get("oauth2"), "token_url")):
             if isinstance(part, dict) and isinstance(part.get(name), str):

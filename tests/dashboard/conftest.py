@@ -46,7 +46,6 @@ def open_page(browser):
         page.on("pageerror", lambda error: complaints.append(str(error)))
         if customer:
             page.goto(customer.sign_in_link())
-            page.locator("main button").click()
             page.wait_for_url("**/profil/webhooks")
         return page
 

@@ -43,7 +43,6 @@ def double_click(page, name):
 
 def enter(browse, customer):
     page = browse(customer.sign_in_link())
-    double_click(page, "Continue")
     page.wait_for_url("**/profil/webhooks")
     return page
 
@@ -99,7 +98,6 @@ def test_the_back_button_brings_back_neither_a_used_form_nor_a_secret(launch, se
     with launch(ignore_default_args=["--disable-back-forward-cache"]) as browser:
         page = browser.new_page(java_script_enabled=False)
         page.goto(customer.sign_in_link())
-        button(page, "Continue").click()
         page.wait_for_url("**/profil/webhooks")
         page.goto(f"{service.url}{endpoint.page}")
         for _ in range(2):
@@ -144,7 +142,6 @@ def test_forms_in_other_tabs_outlive_a_new_sign_in_and_a_sign_out(browse, servic
 
     def sign_in_anew():
         tab = browse(customer.sign_in_link(), old_tab)
-        button(tab, "Continue").click()
         tab.wait_for_url("**/profil/webhooks")
 
     sign_in_anew()

@@ -13,6 +13,7 @@ from tests.support.pages import Visitor, signed_in, text_of
 FAILURES = "/profil/webhooks/fehler"
 # They store nothing, or only the value that they name.
 THE_SAME_EVERY_TIME = {"sign_in.sign_out", "sign_in.switch_language", "endpoints.check"}
+THE_SAME_EVERY_TIME |= {"console_entrance.sign_out", "console.switch_language"}
 
 
 def miss(customer, endpoint, count, **event):
@@ -68,6 +69,13 @@ def test_every_form_that_is_sent_again_changes_nothing_and_gets_its_first_answer
     twice(endpoint.page, f"{endpoint.page}/zustellungen/{endpoint.deliveries()[0]['id']}/abbrechen")
     twice(endpoint.page, f"{endpoint.page}/replay/anhalten"), twice(endpoint.page, f"{endpoint.page}/fortsetzen")
     assert "Confirmed" in twice(smtp.link_mailed_to(colleague)).text
+    visitor.get(service.console_link())
+    twice(f"/console/endpoints/{endpoint.id}/disable", reason="It is not theirs.")
+    held = twice("/console/hold")
+    twice("/console", "/console/release", since=re.search(r'name="since" value="([^"]+)', held.text)[1])
+    asked = {"since": "2020-01-01T00:00", "until": "", "error_code": "", "recovers": True, "retries": True}
+    sweep = twice("/console/incidents", shown=json.dumps({"asked": asked, "until": "2020-01-02"}), start="", **asked)
+    twice("/console", f"{sweep.url}/stop")
     assert "is deleted" in twice(f"{endpoint.page}/loeschen").text
     twice("/profil/konto", language="en", time_zone="UTC")
 
@@ -86,8 +94,9 @@ def test_every_form_that_is_sent_again_changes_nothing_and_gets_its_first_answer
     assert forms - covered == THE_SAME_EVERY_TIME
 
 
-def test_the_answer_to_a_link_is_for_its_browser_alone_and_not_for_long(service, customer):
-    link, visitor, other = customer.sign_in_link(), Visitor(service), Visitor(service)
+def test_the_answer_to_a_link_is_for_its_browser_alone_and_not_for_long(service):
+    link = service.run("account", "create", f"{new_id()}@example.ch").stdout.strip()
+    visitor, other = Visitor(service), Visitor(service)
     fields, others = visitor.hidden_fields(link), other.hidden_fields(link)
     visitor.post(link, data=fields)
     other.post(link, data=fields | {"csrf_token": others["csrf_token"]}, expect=410)
@@ -150,7 +159,7 @@ def test_rows_that_have_left_the_log_give_way_to_the_present_list(customer, endp
 def test_a_form_never_acts_on_another_account_and_keeps_what_was_typed(service, customer, hook):
     visitor, other, page = signed_in(customer), service.customer(), "/profil/webhooks/neu"
     fields = visitor.hidden_fields(page) | {"url": hook.url, "events": "signer.signed"}
-    visitor.submit(other.sign_in_link())
+    visitor.get(other.sign_in_link())
     kept = visitor.post(page, data=fields, expect=403)
     assert "another account" in text_of(kept) and hook.url in kept.text
     assert other.api.get("/webhooks").json()["endpoints"] == []
@@ -214,7 +223,7 @@ def test_headers_typed_for_one_host_do_not_go_to_another(customer, endpoint, hoo
 
 def test_the_language_is_kept_by_the_platforms_put_and_used_on_links_and_after_signing_out(service, customer, smtp):
     service.platform.put(customer.path, json={"email": customer.email, "plan": "paid"}, expect=200)
-    assert "This link signs you in" in text_of(Visitor(service).get(customer.sign_in_link()))
+    assert "Add endpoint" in text_of(Visitor(service).get(customer.sign_in_link()))
     assert "You are signed out" in text_of(signed_in(customer).submit("/profil/konto", "/abmelden"))
     visitor, email = Visitor(service), f"{new_id()}@example.ch"
     visitor.submit(service.run("account", "create", email).stdout.strip())

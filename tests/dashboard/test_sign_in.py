@@ -27,8 +27,8 @@ def is_signed_in(visitor):
     return visitor.get("/profil/konto").url == f"{visitor.url}/profil/konto"
 
 
-def test_a_scanner_that_opens_a_link_does_not_use_it_up_but_a_click_does(service, customer):
-    link = customer.sign_in_link()
+def test_a_scanner_that_opens_an_invitation_does_not_use_it_up_but_a_click_does(service):
+    link = service.run("account", "create", f"{new_id()}@example.ch").stdout.strip()
     scanner, person = Visitor(service), Visitor(service)
     scanner.head(link)
     fields = scanner.hidden_fields(link)
@@ -123,7 +123,7 @@ def test_an_account_of_the_platform_cannot_get_a_password(service, customer):
 def test_after_signing_in_the_visitor_lands_where_the_mail_pointed(service, customer, endpoint):
     visitor = Visitor(service)
     assert "/anmelden" in visitor.get(endpoint.page).url
-    assert visitor.submit(customer.sign_in_link()).url.endswith(endpoint.page)
+    assert visitor.get(customer.sign_in_link()).url.endswith(endpoint.page)
     visitor.submit(endpoint.page, "/abmelden")
     assert not is_signed_in(visitor)
 
@@ -146,7 +146,7 @@ def test_a_change_of_address_voids_all_that_went_to_the_old_one(service, smtp):
     invitation = service.run("account", "create", old).stdout.strip()
     path = f"/platform/accounts/{service.run('account', 'list').stdout.split()[0]}"
     links, visitor = [service.platform.post(f"{path}/sign-in-link").json()["url"] for _ in range(2)], Visitor(service)
-    visitor.submit(links.pop())
+    visitor.get(links.pop())
     Visitor(service).submit("/passwort-vergessen", email=old)
     links += [invitation, smtp.link_mailed_to(old)]
     wait_for(lambda: not service.sql("SELECT 1 FROM mails"))
@@ -154,7 +154,7 @@ def test_a_change_of_address_voids_all_that_went_to_the_old_one(service, smtp):
     Visitor(service).submit("/passwort-vergessen", email=old)
 
     service.platform.put(path, json={"email": old.upper(), "plan": "paid"}, expect=200)
-    assert is_signed_in(visitor) and all(Visitor(service).get(link) for link in links)
+    assert is_signed_in(visitor) and all(Visitor(service).head(link) for link in links)
     service.platform.put(path, json={"email": new, "plan": "paid"}, expect=200)
     for link in links:
         Visitor(service).get(link, expect=410)

@@ -66,7 +66,6 @@ def test_the_platforms_link_arrives_from_another_https_site(two_sites, open_page
     (platform, customer), page = two_sites, open_page(ignore_https_errors=True)
     page.goto(platform)
     page.get_by_role("link", name="Webhooks").click()
-    page.get_by_role("button", name="Continue").click()
     expect(page.get_by_text(customer.email, exact=True)).to_be_visible()
     (cookie,) = page.context.cookies()
     assert (cookie["domain"], cookie["secure"], cookie["httpOnly"], cookie["sameSite"]) == (

@@ -41,7 +41,6 @@ def every_page(service, receiver, smtp, page):
 
     customer = service.customer(language="de")
     visit(customer.sign_in_link())
-    submit()
     visit("/profil/webhooks/neu")
     yield "add"
     page.locator("#url").fill("hooks.example.ch/ratum")
@@ -108,7 +107,6 @@ def every_page(service, receiver, smtp, page):
     yield "sign-in-first"
     yield from _pages_of_the_controls(service, receiver, smtp, page, visit, submit)
     visit(customer.sign_in_link())
-    submit()
     customer.set_plan("free")
     visit("/profil/webhooks")
     yield "free-plan"
@@ -134,7 +132,6 @@ def _pages_of_the_controls(service, receiver, smtp, page, visit, submit):
     customer.publish(2, data={"document_id": new_id()})
     behind = endpoint.deliveries()[0]
     visit(customer.sign_in_link())
-    submit()
     visit(f"{endpoint.page}/replay")
     page.locator("#since").fill("2026-01-01T00:00")
     submit()

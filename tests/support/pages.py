@@ -32,9 +32,16 @@ class Visitor(Client):
         return self.post(action or page, data=self.hidden_fields(page) | fields, expect=expect)
 
 
-def signed_in(customer):
+def signed_in(customer, **terms):
     visitor = Visitor(customer.service)
-    visitor.submit(customer.sign_in_link())
+    visitor.get(customer.sign_in_link(**terms))
+    return visitor
+
+
+def at_console(service, role="admin", actor="olga"):
+    visitor = Visitor(service)
+    visitor.get(service.console_link(role, actor))
+    visitor.submit("/console/search", "/console/language", language="en")
     return visitor
 
 

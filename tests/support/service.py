@@ -133,8 +133,13 @@ class Customer(EventSource):
             self.service.publish(*events[start : start + 1000])
         return [event["id"] for event in events]
 
-    def sign_in_link(self):
-        return self.service.platform.post(f"{self.path}/sign-in-link", expect=201).json()["url"]
+    def sign_in_link(self, **terms):
+        return self.service.platform.post(f"{self.path}/sign-in-link", json=terms, expect=201).json()["url"]
+
+    def audit(self, action=None):
+        """Oldest first."""
+        entries = self.service.platform.get(f"{self.path}/audit", expect=200).json()["entries"]
+        return [entry for entry in reversed(entries) if action in (None, entry["action"])]
 
 
 class Service:
@@ -212,6 +217,11 @@ class Service:
 
     def customer(self, **options):
         return Customer(self, **options)
+
+    def console_link(self, role="admin", actor="olga"):
+        return self.platform.post("/platform/console-links", json={"actor": actor, "role": role}, expect=201).json()[
+            "url"
+        ]
 
     def publish(self, *events, expect=202):
         return self.platform.post("/platform/events", json={"events": events}, expect=expect).json()

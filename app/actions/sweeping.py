@@ -1,0 +1,113 @@
+"""A sweep: after an incident, retrying and recovering what it made fail, across all accounts."""
+
+from datetime import datetime
+
+from sqlalchemy import Select, select
+
+from app import accounts, audit, endpoints
+from app.actions import recovery, switching
+from app.core import clock
+from app.core.errors import Invalid, NotFound
+from app.core.i18n import Text
+from app.endpoints.models import Endpoint
+from app.engine import lanes
+from app.engine.models import Recovery, Sweep, Waiting
+from app.history import incidents
+from app.storage import quarantine
+from app.storage.database import db, write
+
+_RETRIES_AT_ONCE = 500
+
+
+def plan(since: datetime | None, until: datetime | None, code: str | None, *, retries: bool, recovers: bool) -> Sweep:
+    """It never reaches into the future, so what fails again is not taken again."""
+    if since is None:
+        raise Invalid(("since", Text("This field is required.")))
+    if since > (now := clock.now()):
+        raise Invalid(("since", Text("This time has not come yet. Check the date and the time zone.")))
+    if not (retries or recovers):
+        raise Invalid(("recovers", Text("Tick at least one of the two.")))
+    return Sweep(since=since, until=min(until or now, now), error_code=code, retries=retries, recovers=recovers)
+
+
+def start(sweep: Sweep, found: incidents.Findings) -> int:
+    """Returns its key. The housekeeping worker carries it out."""
+    sweep.endpoint_pks, sweep.endpoints = found.endpoint_pks, len(found.endpoint_pks)
+    sweep.actor, sweep.created_at, sweep.finished = audit.current().name, clock.now(), not found.endpoint_pks
+    with write():
+        db.session.add(sweep)
+        db.session.flush()
+        about = {"since": sweep.since, "until": sweep.until, "error_code": sweep.error_code}
+        audit.record(audit.Action.SWEEP_STARTED, None, str(sweep.pk), **about, endpoints=sweep.endpoints)
+    return sweep.pk
+
+
+def stop(sweep: Sweep) -> None:
+    """The endpoints that it has not reached are left as they are."""
+    with write():
+        db.session.refresh(sweep, with_for_update={"key_share": True})
+        if not sweep.finished:
+            sweep.finished = True
+            audit.record(audit.Action.SWEEP_STOPPED, None, str(sweep.pk))
+
+
+def unfinished() -> Select[Sweep]:
+    return select(Sweep).where(~Sweep.finished).order_by(Sweep.pk)
+
+
+def next_step() -> bool:
+    """One endpoint, or one batch of its retries. One that is gone or cannot be handled is passed over."""
+    if (sweep := db.session.scalar(unfinished().limit(1).execution_options(populate_existing=True))) is None:
+        return False
+    endpoint_pk = sweep.endpoint_pks[place := sweep.endpoints_done]
+
+    def is_still_there() -> bool:
+        progress = ["endpoints_done", "enabled", "retried", "recovered", "finished"]
+        db.session.refresh(sweep, progress, with_for_update={"key_share": True})
+        return not sweep.finished and sweep.endpoints_done == place
+
+    def move_on() -> None:
+        sweep.endpoints_done, sweep.finished = place + 1, place + 1 == sweep.endpoints
+
+    with quarantine.on_failure("sweep", endpoint_pk), write(), audit.acting_as(audit.Who(sweep.actor, "console")):
+        if is_still_there() and _finishes(sweep, endpoint_pk):
+            move_on()
+        return True
+    with write():
+        if is_still_there():
+            move_on()
+    return True
+
+
+def _finishes(sweep: Sweep, endpoint_pk: int) -> bool:
+    if (endpoint := db.session.get(Endpoint, endpoint_pk, populate_existing=True)) is None:
+        return True
+    try:
+        accounts.lock(endpoint.account)
+        endpoints.lock(endpoint)
+    except NotFound:
+        return True
+    if not endpoint.account.is_paid:
+        return True
+    if incidents.was_disabled_by(sweep, endpoint):
+        switching.update_endpoint(endpoint, enabled=True)
+        sweep.enabled += 1
+    if not endpoint.enabled:
+        return True
+    if sweep.retries and _bring_retries_forward(sweep, endpoint) == _RETRIES_AT_ONCE:
+        return False
+    if sweep.recovers:
+        sweep.recovered += recovery.start(endpoint, Recovery(sweep=sweep))
+    return True
+
+
+def _bring_retries_forward(sweep: Sweep, endpoint: Endpoint) -> int:
+    its_own = incidents.awaiting_retry(sweep).where(Waiting.endpoint_pk == endpoint.pk).limit(_RETRIES_AT_ONCE)
+    rows, now = db.session.execute(its_own.execution_options(populate_existing=True)).all(), clock.now()
+    for waiting, delivery in rows:
+        waiting.due_at = waiting.scheduled_at = delivery.next_attempt_at = now
+    if rows:
+        sweep.retried += len(rows)
+        audit.record(audit.Action.RETRIES_ADVANCED, endpoint.account_pk, endpoint.id, count=len(rows))
+        lanes.reconsider(endpoint.pk)
+    return len(rows)

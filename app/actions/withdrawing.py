@@ -1,0 +1,79 @@
+"""Taking back an event that the platform published by mistake."""
+
+from typing import NamedTuple
+
+from sqlalchemy import delete, select
+
+from app import accounts, audit, endpoints, profile
+from app.accounts.models import Account, Actor
+from app.core import clock
+from app.core.errors import NotFound
+from app.core.i18n import Text
+from app.endpoints.models import Endpoint
+from app.engine import fates, lanes
+from app.engine.models import Delivery, Fate, Waiting
+from app.engine.tallies import Tally
+from app.events import documents
+from app.events.models import Event, OnceMark
+from app.history import log, search, tracing
+from app.outbound.outcome import Code
+from app.storage.database import db, write
+
+_UNKNOWN = Text("There is no such event in the last %(log_days)s days.")
+
+
+class Withdrawal(NamedTuple):
+    account: Account
+    arrived: list[tuple[Endpoint, Delivery]]
+    in_flight: list[tuple[Endpoint, Delivery]]
+    arrived_at_deleted_endpoints: int
+
+
+def withdraw(event_id: str) -> Withdrawal:
+    """Doing it again changes nothing, and tells what became of the requests that were in flight."""
+    if not (account := search.owner_of(event_id)) or account.is_platforms_own:
+        raise NotFound(_UNKNOWN)
+    with write():
+        accounts.lock(account)
+        its_endpoints = endpoints.list_all(Actor(account))
+        lanes.lock(endpoint.pk for endpoint in its_endpoints)
+        stored = select(Event).where(Event.id == event_id, Event.account_pk == account.pk)
+        event = db.session.scalar(stored.execution_options(populate_existing=True))
+        tries = [(endpoint, one) for endpoint in its_endpoints for one in log.all_of(endpoint, event_id)]
+        if not (event or tries):
+            raise NotFound(_UNKNOWN)
+        if (event and not event.withdrawn_at) or not all(one.is_withdrawn for _endpoint, one in tries):
+            audit.record(audit.Action.EVENT_WITHDRAWN, account.pk, event_id)
+        if event and not event.withdrawn_at:
+            _undo(event)
+        arrived = [(endpoint, one) for endpoint, one in tries if one.delivered_at]
+        tally = Tally()
+        in_flight = [(endpoint, one) for endpoint, one in tries if not _call_off(one, tally)]
+        for endpoint_pk in {endpoint.pk for endpoint, _one in tries}:
+            lanes.reconsider(endpoint_pk)
+        tally.save()
+        elsewhere = tracing.trace([event], [])[0].at_deleted_endpoints if event else []
+    return Withdrawal(account, arrived, in_flight, elsewhere.count(Fate.DELIVERED))
+
+
+def _undo(event: Event) -> None:
+    if profile.current().document_state:
+        documents.undo(event)
+    of_its_subject = (OnceMark.account_pk == event.account_pk) & (OnceMark.subject == event.subject)
+    db.session.execute(delete(OnceMark).where(of_its_subject, OnceMark.event_id == event.id))
+    event.withdrawn_at = clock.now()
+
+
+def _call_off(delivery: Delivery, tally: Tally) -> bool:
+    """False if it is in flight. That request cannot be called back, but it is the last."""
+    delivery.is_withdrawn = True
+    if delivery.status == "pending":
+        row = db.session.get_one(Waiting, delivery.pk, populate_existing=True)
+        if row.lease is not None:
+            row.is_cancelled = True
+            return False
+        fates.end([fates.Entry.of(delivery)], Code.WITHDRAWN, tally)
+    elif delivery.failed and delivery.decides:
+        delivery.earlier_error, delivery.last_error = delivery.attempt_error, Code.WITHDRAWN.value
+        delivery.dead_letter, delivery.dismissal_id = False, None
+    return True

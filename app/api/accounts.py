@@ -1,0 +1,124 @@
+"""The platform's routes for its customers' accounts: their data, keys, sign-ins and audit trail."""
+
+from flask import Response
+
+from app import accounts, audit
+from app.accounts import keys, links, sign_ins
+from app.accounts.details import AccountDetails
+from app.actions import switching
+from app.api import gate, inputs, outputs
+from app.api import platform_bodies as bodies
+from app.api.repeats import IDEMPOTENT, answer_once
+from app.housekeeping import erasure
+
+blueprint = gate.platform_blueprint("accounts", "Platform accounts")
+
+
+@blueprint.get("/platform/accounts", responses={200: bodies.AccountPage})
+def list_accounts(query: bodies.AccountQuery) -> Response:
+    """List the accounts
+
+    For comparing them with your own, such as after a restore.
+    """
+    found, cursor = accounts.page(query.cursor, query.limit)
+    return bodies.AccountPage(accounts=list(map(bodies.Account.of, found)), next_cursor=cursor).respond()
+
+
+@blueprint.put("/platform/accounts/<id>", responses={200: bodies.Account, 201: bodies.Account})
+def put_account(path: inputs.ById, body: AccountDetails) -> Response:
+    """Create or update an account
+
+    `id` is the platform's own: 1 to 64 letters, digits, hyphens and underscores.
+    """
+    account, created = accounts.put(path.id, body.email, body.plan, body.language)
+    switching.set_plan(account, body.plan)
+    return bodies.Account.of(account).respond(201 if created else 200)
+
+
+@blueprint.get("/platform/accounts/<id>", responses={200: bodies.Account})
+def get_account(path: inputs.ById) -> Response:
+    """Get an account"""
+    return bodies.Account.of(accounts.get(path.id)).respond()
+
+
+@blueprint.delete("/platform/accounts/<id>", responses={204: None})
+def delete_account(path: inputs.ById) -> Response:
+    """Delete an account with all its data
+
+    Its later events are accepted and dropped.
+    """
+    erasure.delete_account(accounts.get(path.id))
+    return outputs.no_content()
+
+
+@blueprint.delete("/platform/accounts/<id>/subjects/<path:subject>", responses={204: None})
+def erase_subject(path: bodies.SubjectPath, query: bodies.SubjectQuery) -> Response:
+    """Erase a subject
+
+    Its events, deliveries, dead letters and state go, and what waits is not sent. Later events are stored again.
+    409 if the value stands in different subject fields, such as an order's id and a customer's, and `field` is missing.
+    """
+    erasure.erase_subject(accounts.get(path.id), path.subject, query.field)
+    return outputs.no_content()
+
+
+@blueprint.post("/platform/accounts/<id>/api-keys", responses={201: bodies.KeyWithToken}, openapi_extensions=IDEMPOTENT)
+def create_key(path: inputs.ById, body: bodies.NewKey) -> Response:
+    """Issue or register a customer key"""
+    account = accounts.get(path.id)
+
+    def create(_prepared: None) -> bodies.KeyWithToken:
+        if body.token_sha256 and body.prefix:
+            fingerprint = keys.Fingerprint(body.token_sha256.lower(), body.prefix)
+            key = keys.register(account, body.name, body.mode, body.scopes, fingerprint, body.expires_at)
+            return bodies.KeyWithToken.of(key, token=None)
+        key, token = keys.issue(account, body.name, body.mode, body.scopes, body.expires_at)
+        return bodies.KeyWithToken.of(key, token=token)
+
+    return answer_once(account, 201, lambda: None, create)
+
+
+@blueprint.get("/platform/accounts/<id>/api-keys", responses={200: bodies.KeyList})
+def list_keys(path: inputs.ById) -> Response:
+    """List an account's keys
+
+    All that are in force, and the latest of the others, up to 200 together.
+    """
+    return bodies.KeyList(api_keys=[outputs.Key.of(key) for key in keys.of_account(accounts.get(path.id))]).respond()
+
+
+@blueprint.delete("/platform/accounts/<id>/api-keys/<key_id>", responses={204: None})
+def revoke_key(path: bodies.KeyPath) -> Response:
+    """Revoke a customer key"""
+    keys.revoke(keys.get(accounts.get(path.id), path.key_id))
+    return outputs.no_content()
+
+
+@blueprint.post("/platform/accounts/<id>/sign-in-link", responses={201: bodies.Link})
+def create_sign_in_link(path: inputs.ById, body: bodies.SignInLink) -> Response:
+    """Make a sign-in link
+
+    Opening it signs in, once and within five minutes. Make it when the customer clicks, and redirect to it.
+    """
+    link = links.issue(accounts.get(path.id), links.Purpose.SIGN_IN, body.terms(), body.next)
+    return bodies.Link.of(link).respond(201)
+
+
+@blueprint.delete("/platform/accounts/<id>/sessions", responses={204: None})
+def end_sessions(path: inputs.ById, query: bodies.ActorQuery) -> Response:
+    """End sign-ins
+
+    Links that have not been used yet go with them.
+    """
+    sign_ins.revoke(accounts.get(path.id), query.name)
+    return outputs.no_content()
+
+
+@blueprint.get("/platform/accounts/<id>/audit", responses={200: bodies.AuditPage})
+def list_audit_entries(path: inputs.ById, query: bodies.PageQuery) -> Response:
+    """Read the audit trail
+
+    Who changed what within the last year, newest first.
+    """
+    entries, cursor = audit.of_account(accounts.get(path.id).pk, query.cursor, query.limit)
+    return bodies.AuditPage(entries=list(map(bodies.AuditEntry.of, entries)), next_cursor=cursor).respond()

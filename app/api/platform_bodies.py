@@ -1,0 +1,239 @@
+"""What the platform's own requests and their answers hold."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+
+from app import audit, mounting
+from app.accounts import ID_PATTERN, scopes
+from app.accounts.models import KeyMode, Role, Terms
+from app.api.inputs import ById, Limit, example
+from app.api.outputs import Answer, Key, Time, Uuid
+from app.audit.models import Door
+from app.core import server_urls, validation
+from app.core.errors import Invalid
+from app.core.i18n import Language, Text
+from app.core.limits import Plan
+from app.core.validation import Closed, Unusable
+from app.events.incoming import IncomingEvent, Timestamp
+from app.history.log import PAGE_SIZE
+
+MOST_EVENTS_PER_BATCH = 1000
+
+
+def _scope(name: str) -> str:
+    if problem := scopes.problem_with(name):
+        raise Unusable(problem)
+    return name
+
+
+def _our_path(typed: str) -> str:
+    if path := mounting.local_path(typed.strip()):
+        return path
+    raise Unusable(Text("Use a path of the dashboard, such as /profil/webhooks."))
+
+
+def _their_page(typed: str) -> str:
+    try:
+        return server_urls.page(typed.strip())
+    except ValueError:
+        raise Unusable(Text("Use the whole address of a page, such as https://app.example.ch/profile.")) from None
+
+
+def _or_its_errors(given: Any, check: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    try:
+        return check(given)
+    except ValidationError as error:
+        if info.data.get("partial"):
+            return error
+        raise
+
+
+class SubjectPath(ById):
+    subject: str
+
+
+class KeyPath(ById):
+    key_id: str
+
+
+class SubjectQuery(BaseModel):
+    field: str | None = Field(None, description="Which field it is the value of, where several have the same.")
+
+
+class PageQuery(BaseModel):
+    cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
+    limit: Limit = PAGE_SIZE
+
+
+class AccountQuery(PageQuery):
+    cursor: str | None = Field(None, pattern=f"^{ID_PATTERN}$", description="The `next_cursor` of the page before.")
+
+
+class ActorQuery(BaseModel):
+    actor: str | None = Field(None, description="Only those of this person. Without it, everyone's.")
+
+    @property
+    def name(self) -> str | None:
+        """An empty one is refused, or a missing variable would sign everyone out."""
+        return None if self.actor is None else audit.name_of("actor", self.actor)
+
+
+class NewKey(Closed):
+    model_config = example(name="Shop", mode="live", scopes=["webhooks:manage"])
+
+    name: str
+    mode: KeyMode
+    scopes: list[Annotated[str, AfterValidator(_scope)]] = Field(min_length=1, max_length=20)
+    token_sha256: str | None = Field(
+        None,
+        max_length=64,
+        pattern=r"^[0-9a-fA-F]{64}$",
+        description="With `prefix`: registers a key that the platform issued.",
+    )
+    prefix: str | None = Field(
+        None, max_length=32, pattern=r"^[!-~]{1,32}$", description="The start of that key, for display."
+    )
+    expires_at: Timestamp | None = None
+
+    @model_validator(mode="after")
+    def _hash_and_prefix_come_together(self) -> Self:
+        if (self.token_sha256 is None) != (self.prefix is None):
+            missing = ".prefix" if self.prefix is None else ".token_sha256"
+            raise Unusable(Text("Give token_sha256 and prefix together."), missing)
+        return self
+
+
+class SignInLink(Closed):
+    model_config = example(actor="anna@example.ch", next="/profil/webhooks", return_url="https://app.example.ch/profil")
+
+    actor: str | None = Field(None, description="Who signs in, for the page's header and the audit trail.")
+    read_only: bool | None = Field(None, description="They see everything, and can change nothing.")
+    language: Language | None = Field(None, description="Of this sign-in alone. Else the account's.")
+    next: Annotated[str, AfterValidator(_our_path)] | None = Field(None, description="The page on which it lands.")
+    return_url: Annotated[str, Field(max_length=2048), AfterValidator(_their_page)] | None = Field(
+        None, description="Every page links back to it."
+    )
+
+    def terms(self) -> Terms:
+        actor = None if self.actor is None else audit.name_of("actor", self.actor)
+        return Terms(actor, bool(self.read_only), self.language, self.return_url)
+
+
+class ConsoleLink(Closed):
+    model_config = example(actor="anna@example.ch", role="support")
+
+    actor: str = Field(description="Who signs in, for the audit trail.")
+    role: Role = "support"
+
+
+class EventBatch(Closed):
+    partial: bool | None = Field(None, description="Store the good events, and answer each bad one with its `error`.")
+    events: list[Annotated[IncomingEvent, WrapValidator(_or_its_errors)]] = Field(
+        min_length=1, max_length=MOST_EVENTS_PER_BATCH
+    )
+
+    def refusals(self) -> dict[int, Invalid]:
+        """With `partial`, an item that is not valid has its errors in its place."""
+        items: list[object] = list(self.events) if self.partial else []
+        return {
+            place: validation.refusal(item, "", within=f"events[{place}]")
+            for place, item in enumerate(items)
+            if isinstance(item, ValidationError)
+        }
+
+
+class Receipt(Answer):
+    id: str
+    duplicate: bool
+
+
+class Error(Answer):
+    code: str = Field(description="`validation_error` or `conflict`. Sending the same again will not help.")
+    detail: str
+
+
+class RefusedEvent(Answer):
+    error: Error
+
+
+class Receipts(Answer):
+    events: list[Receipt | RefusedEvent] = Field(description="In the order of the request.")
+
+
+class Place(Answer):
+    endpoint_id: Uuid
+    url: str
+    delivery_id: Uuid
+    event_id: str = Field(description="Another one if the customer resent it as a new event.")
+    delivered_at: Time | None
+
+
+class Withdrawal(Answer):
+    id: str
+    account_id: str
+    arrived: list[Place] = Field(description="Where it was delivered. You have to tell these yourself.")
+    in_flight: list[Place] = Field(description="Requests that may still arrive. They are not retried.")
+    arrived_at_deleted_endpoints: int
+
+
+class Account(Answer):
+    id: str
+    email: str
+    plan: Plan
+    language: Language
+    created_at: Time
+
+
+class AccountPage(Answer):
+    accounts: list[Account]
+    next_cursor: str | None
+
+
+class KeyWithToken(Key):
+    token: str | None = Field(description="Shown this once. Null for a key that the platform issued.")
+
+
+class KeyList(Answer):
+    api_keys: list[Key]
+
+
+class Link(Answer):
+    url: str
+    expires_at: Time
+
+
+class AuditEntry(Answer):
+    at: Time
+    actor: str
+    via: Door
+    action: str = Field(description="Such as `endpoint.updated`. Further ones may be added.")
+    target: str | None = Field(description="The id of the endpoint, key, event or account.")
+    changes: dict[str, Any] = Field(description="For each field that changed, its values as `from` and `to`.")
+    details: dict[str, Any] = Field(description="Such as the `count` of a mass action.")
+
+
+class AuditPage(Answer):
+    entries: list[AuditEntry]
+    next_cursor: str | None
+
+
+class Restore(Answer):
+    id: Uuid
+    noticed_at: Time
+    complete_until: Time = Field(
+        description="What we acknowledged before this time is there. Anything later may be lost."
+    )
+
+
+class RestoreList(Answer):
+    restores: list[Restore]

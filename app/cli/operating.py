@@ -1,0 +1,55 @@
+"""Commands for an incident: the console's link, the hold, and the note of a restore."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from app.accounts.models import Role
+
+
+@click.command("console-link")
+@click.argument("name")
+@click.option("--role", type=click.Choice(["support", "admin"]), default="support", show_default=True)
+def console_link(name: str, role: "Role") -> None:
+    """Print a link to the console. NAME is who the audit trail will name."""
+    from app.accounts import console_passes
+    from app.cli import context
+
+    with context.service():
+        link = console_passes.issue(name, role)
+    click.echo("This link works once, within 5 minutes:", err=True)
+    click.echo(link.url)
+
+
+def _switch_hold(is_on: bool) -> bool:
+    from app.cli import context
+    from app.engine import hold
+
+    with context.service():
+        return hold.switch(is_on)
+
+
+@click.command()
+def hold() -> None:
+    """Put all delivery on hold. Publishing goes on, and no attempt is used."""
+    state = "is now on hold. Requests that are under way still finish" if _switch_hold(True) else "is on hold already"
+    click.echo(f"Delivery {state}. `ratum-webhooks release` ends that.")
+
+
+@click.command()
+def release() -> None:
+    """End the hold. What has waited goes out."""
+    click.echo("Delivery is released." if _switch_hold(False) else "Delivery was not on hold.")
+
+
+@click.command()
+def restored() -> None:
+    """Tell the platform that the database was restored. Run it before the service starts."""
+    from app.cli import context
+    from app.core import clock
+    from app.operations import pulse
+
+    with context.service():
+        restore = pulse.note_restore()
+        click.echo(f"The platform has to send again what it has sent since {clock.iso(restore.complete_until)}.")

@@ -1,0 +1,1 @@
+"""The pages for support and operators, under /console."""

@@ -1,0 +1,47 @@
+"""The way into the console, and out."""
+
+from flask import Blueprint, redirect, render_template, request, session, url_for
+from flask.typing import ResponseReturnValue
+
+from app import web
+from app.accounts import console_passes
+from app.core import ids
+from app.core.errors import FormExpired, LinkExpired
+from app.dashboard import gate as dashboard
+from app.dashboard.sign_in_pages import USED_UP
+
+blueprint = Blueprint("console_entrance", __name__, url_prefix=console_passes.PATH)
+
+
+def _end_sign_in() -> None:
+    if staff := console_passes.by_token(session.pop("console", "")):
+        console_passes.end(staff)
+
+
+@blueprint.get("/link")
+def by_link() -> ResponseReturnValue:
+    """In the browser that used it, it goes on working."""
+    link_token = request.args.get("token", "").strip()
+    link_name = ids.digest(link_token)[:16]
+    if request.method == "HEAD":
+        return ""
+    if session.get("console_link") != link_name or not console_passes.by_token(session.get("console", "")):
+        if not (token := console_passes.redeem(link_token)):
+            raise LinkExpired(USED_UP)
+        _end_sign_in()
+        session.update(console=token, console_link=link_name)
+    return redirect(url_for("console.overview"))
+
+
+@blueprint.route("/sign-out", methods=["GET", "POST"])
+def sign_out() -> ResponseReturnValue:
+    """It is the same every time."""
+    if request.method == "POST":
+        web.read_body()
+        if not dashboard.has_its_tokens():
+            raise FormExpired(dashboard.EXPIRED)
+        _end_sign_in()
+        return redirect(url_for(".sign_out"))
+    if console_passes.by_token(session.get("console", "")):
+        return redirect(url_for("console.overview"))
+    return render_template("console/signed_out.html")

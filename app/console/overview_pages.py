@@ -1,0 +1,45 @@
+"""The console's first page, and its audit trail."""
+
+from flask import redirect, render_template, request, session
+from flask.typing import ResponseReturnValue
+
+from app import accounts, audit
+from app.console import charts, gate
+from app.core.i18n import LANGUAGES
+from app.dashboard import visitor
+from app.dashboard.endpoint_pages import PAGE_SIZE
+from app.operations import snapshot, trends
+
+blueprint = gate.pages("console")
+
+_MOST_FAILING_SHOWN = 25
+
+
+@blueprint.get("")
+def overview() -> ResponseReturnValue:
+    period = asked if (asked := request.args.get("period")) in charts.PERIODS else "hour"
+    count, width = charts.PERIODS[period]
+    failing, failing_count = trends.failing_endpoints(_MOST_FAILING_SHOWN)
+    return render_template(
+        "console/overview.html",
+        state=snapshot.take(),
+        period=period,
+        picture=charts.lay_out(trends.slices(count, width), width),
+        failing=failing,
+        failing_count=failing_count,
+    )
+
+
+@blueprint.get("/audit")
+def trail() -> ResponseReturnValue:
+    entries, cursor = audit.of_operators(request.args.get("cursor"), PAGE_SIZE)
+    owners = accounts.by_keys(entry.account_pk for entry in entries if entry.account_pk)
+    return render_template("console/trail.html", entries=entries, cursor=cursor, owners=owners)
+
+
+@blueprint.post("/language")
+def switch_language() -> ResponseReturnValue:
+    """It names the language that it wants, so it is the same every time."""
+    if (language := request.form.get("language")) in LANGUAGES:
+        session["language"] = language
+    return redirect(visitor.url_of(request.form.get("next") or "/console"))

@@ -1,0 +1,74 @@
+"""Where the routes appear: below the public URL's path, and an account's pages once more within the console."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from flask import Flask, current_app, request, url_for
+from werkzeug.exceptions import HTTPException
+
+from app.accounts import ID_PATTERN, console_passes
+from app.accounts.models import PLATFORMS_OWN
+from app.core.runtime import current_settings
+
+_ACCOUNTS = f"{console_passes.PATH}/accounts"
+_IN_CONSOLE = re.compile(rf"{_ACCOUNTS}/({ID_PATTERN}|{PLATFORMS_OWN})(?=/(?:profil|static)/)")
+_VIEWED = "ratum.viewed_account"
+
+
+def init_app(app: Flask) -> None:
+    """A path without the public one is served too, for probes and for the platform's calls from inside."""
+    inner = app.wsgi_app
+
+    def mounted(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        path, root = environ.get("PATH_INFO", ""), app.extensions["settings"].base_path
+        if f"{path}/".startswith(f"{root}/"):
+            path = path.removeprefix(root) or "/"
+        # The address names the account, so that each tab can show another.
+        if viewed := _IN_CONSOLE.match(path):
+            environ[_VIEWED], root, path = viewed[1], root + viewed[0], path[viewed.end() :]
+        environ["SCRIPT_NAME"], environ["PATH_INFO"] = root, path
+        return inner(environ, start_response)
+
+    app.wsgi_app = mounted  # type: ignore[method-assign]
+
+
+def viewed_account_id() -> str | None:
+    found: str | None = request.environ.get(_VIEWED)
+    return found
+
+
+def _path_of(view: str, **values: Any) -> str:
+    """`url_for` has percent-encoded the root, but no slash of it."""
+    return "/" + url_for(view, **values).split("/", request.script_root.count("/") + 1)[-1]
+
+
+def url_outside(view: str, **values: Any) -> str:
+    """Also from an account's pages within the console."""
+    return current_settings().base_path + _path_of(view, **values)
+
+
+def url_in_console(account_id: str, view: str, **values: Any) -> str:
+    return f"{current_settings().base_path}{_ACCOUNTS}/{account_id}{_path_of(view, **values)}"
+
+
+def local_path(wanted: str | None) -> str | None:
+    """Only a path of ours, so that no link can use us to redirect elsewhere. It comes without the public one."""
+    if not (wanted and len(wanted) <= 2000 and re.fullmatch(r"/[a-z][\w/.?=&%+:,~@#-]*", wanted, re.ASCII)):
+        return None
+    root = current_settings().base_path
+    if root and wanted.startswith(f"{root}/") and not _is_route(wanted):
+        return local_path(wanted.removeprefix(root))
+    return None if re.search(r"(?i)/(\.|%2e){2}", re.split("[?#]", wanted)[0]) else wanted
+
+
+def _is_route(path: str) -> bool:
+    try:
+        return bool(current_app.url_map.bind("").match(re.split("[?#]", path)[0]))
+    except HTTPException:
+        return False
+
+
+def this_page() -> str:
+    """With its query, and as `local_path` has it."""
+    return (request.script_root + request.full_path).removeprefix(current_settings().base_path).removesuffix("?")

@@ -1,0 +1,37 @@
+from datetime import datetime
+
+from sqlalchemy import JSON
+from sqlalchemy.orm import Mapped, mapped_column
+
+from app.storage.database import Identifier, Model
+
+
+class Pulse(Model):
+    """The one row with the latest reading: when it was taken, and in which life of the database."""
+
+    __tablename__ = "pulse"
+
+    pk: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    at: Mapped[datetime]
+    # Empty before the first reading.
+    life: Mapped[str]
+    # All attempts ever, by outcome.
+    totals: Mapped[dict[str, int]] = mapped_column(JSON)
+
+
+class Minute(Model):
+    """What the readings of one minute came to."""
+
+    __tablename__ = "minutes"
+
+    start: Mapped[datetime] = mapped_column(primary_key=True, autoincrement=False)
+    attempts: Mapped[dict[str, int]] = mapped_column(JSON)
+    worst_lag_ms: Mapped[int]
+
+
+class Restore(Model):
+    __tablename__ = "restores"
+
+    id: Mapped[str] = mapped_column(Identifier, primary_key=True)
+    noticed_at: Mapped[datetime]
+    complete_until: Mapped[datetime]
