@@ -119,6 +119,7 @@ def run(kind, count, rounds):
             f"{len(published & flaky.accepted.keys()):,} of {count:,} events arrived": published
             <= flaky.accepted.keys(),
             **controls.verdicts(),
+            **site.verdicts(),
             f"{len(site.accepted_once):,} events that got a 202 around a kill are stored": set(site.accepted_once)
             <= {event_id for (event_id,) in service.sql("SELECT id FROM events")},
             "no delivery is stuck": not service.sql("SELECT 1 FROM deliveries WHERE next_attempt_at IS NOT NULL"),

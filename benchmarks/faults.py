@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks import clients
 from benchmarks.rig import say
+from benchmarks.upgrade import Upgrade
 from tests.support import servers
 from tests.support.basics import free_port, wait_for
 from tests.support.receivers import Gate
@@ -38,6 +39,9 @@ class Installation:
         for customer in self.doomed:
             customer.endpoint(self._receiver.hook(404).url)
         self._still_enabled = list(self.doomed)
+
+    def verdicts(self):
+        return {}
 
     def _fault(self, name):
         self.fault_count += 1
@@ -122,7 +126,7 @@ class Installation:
 
 
 class SeveralMachines(Installation):
-    """Two `web` and three `worker` on one PostgreSQL and one Redis."""
+    """Two `web` and three `worker` on one PostgreSQL and one Redis. They are upgraded before they are broken."""
 
     def __init__(self, stack, folder, smtp, receiver, **settings):
         self._postgresql, self._redis = servers.PostgreSQL(), servers.Redis()
@@ -132,27 +136,39 @@ class SeveralMachines(Installation):
         super().__init__(stack, service, smtp, receiver)
         self.urls.append(f"http://127.0.0.1:{free_port()}")
         service.run_process("migrate")
-        self._workers = [service.start("worker") for _ in range(3)]
-        self._webs = {url: self._start_web(url) for url in self.urls}
+        self.environment = {}
+        self.workers = [self.start_worker() for _ in range(3)]
+        self.webs = {url: self.start_web(url) for url in self.urls}
         service.wait_for_workers(3)
+        self._upgrade = Upgrade(self, receiver)
 
-    def _start_web(self, url):
-        process = self.service.start("web", bind=url.removeprefix("http://"))
+    def break_things(self, rounds):
+        self._upgrade.run()
+        super().break_things(rounds)
+
+    def verdicts(self):
+        return self._upgrade.verdicts()
+
+    def start_worker(self):
+        return self.service.start("worker", environment=self.environment)
+
+    def start_web(self, url):
+        process = self.service.start("web", environment=self.environment, bind=url.removeprefix("http://"))
         wait_for(lambda: self.service.is_ready(url), 90, every=0.3)
         return process
 
     def kill_web(self):
-        for url, process in self._webs.items():
+        for url, process in self.webs.items():
             self._fault("SIGKILL to a web server")
             self._kill([*process.children(), process])
             process.wait()
-            self._webs[url] = self._start_web(url)
+            self.webs[url] = self.start_web(url)
 
     def kill_more(self):
         self._fault("SIGKILL to a whole worker machine")
-        worker = self._workers.pop(0)
+        worker = self.workers.pop(0)
         self._kill([*worker.children(), worker])
-        self._workers.append(self.service.start("worker"))
+        self.workers.append(self.start_worker())
         time.sleep(5)
 
     def break_database(self):

@@ -9,7 +9,7 @@ from sqlalchemy import text
 from benchmarks.rig import percentile, say
 from benchmarks.speed import ENDPOINTS
 from tests.support.basics import wait_for
-from tests.support.pages import signed_in
+from tests.support.pages import at_console, signed_in
 from tests.support.service import DAY
 
 _DIALECTS = {
@@ -101,8 +101,27 @@ def _measure_log(site, customers):
         "search by document id": f"{endpoint.page}?q={newest['payload']['data']['document_id']}",
         "endpoint list": "/profil/webhooks",
     }.items():
-        results[name] = statistics.median(visitor.get(path).elapsed.total_seconds() * 1000 for _ in range(25))
+        results[name] = _milliseconds(lambda path=path: visitor.get(path))
+    admin = at_console(site.service)
+    for name, path in {
+        "overview": "?period=week",
+        "search by event id": f"/search?q={newest['event_id']}",
+        "search by document id": f"/search?q={newest['payload']['data']['document_id']}",
+        "search by delivery id": f"/search?q={newest['id']}",
+        "search by address": f"/search?q={customers[0].email}",
+        "search by host": f"/search?q={endpoint.get()['url']}",
+        "search that finds nothing": "/search?q=order-4711",
+        "an account's log page": f"/accounts/{customers[0].id}{endpoint.page}",
+        "audit trail": "/audit",
+    }.items():
+        results[f"console, {name}"] = _milliseconds(lambda path=path: admin.get(f"/console{path}"))
+    asked = admin.hidden_fields("/console/incidents") | {"since": "2020-01-01", "recovers": "y", "retries": "y"}
+    results["console, dry run"] = _milliseconds(lambda: admin.post("/console/incidents", data=asked))
     return results
+
+
+def _milliseconds(ask):
+    return statistics.median(ask().elapsed.total_seconds() * 1000 for _ in range(25))
 
 
 def log_size(rig, report):

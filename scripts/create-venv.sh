@@ -1,5 +1,5 @@
 #!/bin/sh
-# Creates .venv with the given Python.
+# Creates an environment with the given Python, in the given folder.
 set -eu
 
 if ! "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
@@ -14,4 +14,4 @@ if ! "$1" -c 'import ensurepip' 2>/dev/null && command -v apt-get >/dev/null; th
     $sudo apt-get update -qq
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$package"
 fi
-"$1" -m venv .venv
+"$1" -m venv "$2"

@@ -36,6 +36,8 @@ def check(source, folder):
         assert "Funktioniert" in text_of(visitor.submit("/profil/webhooks", "/sprache", language="de"))
         assets = re.findall(r'"(/static/[^"]+)"', page.text)
         assert len(assets) > 3 and all(visitor.get(asset).content for asset in assets)
+        console = visitor.get(re.search(r"Console +(\S+)", demo.log_file.read_text())[1])
+        assert "Certyneo" in console.text and "demo · Admin" in text_of(console)
         assert "200 signature verified" in demo.log_file.read_text()
     finally:
         demo.stop()

@@ -13,6 +13,7 @@ from cryptography.fernet import Fernet
 from app.core.errors import SetupError
 from app.core.settings import Settings
 
+BACKUP_MARK_FILE = "backup.time"
 DATABASE_FILE = "ratum.sqlite3"
 SECRET_KEY_FILE = "secret.key"
 ENCRYPTION_KEYS_FILE = "encryption.keys"

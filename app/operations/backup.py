@@ -7,7 +7,7 @@ import sqlite3
 import tarfile
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO
 
@@ -15,10 +15,7 @@ from app.core import clock, data_folder
 from app.core.errors import SetupError
 from app.core.runtime import current_settings
 from app.operations import pulse
-from app.storage.database import db, sqlite_driver
-
-_MARK_AS_COPY = """INSERT INTO pulse (pk, at, life, totals) VALUES (1, ?1, ?2, '{}')
-    ON CONFLICT (pk) DO UPDATE SET at = ?1, life = ?2 WHERE life != ?2"""
+from app.storage.database import DATABASE_ERRORS, db, sqlite_driver
 
 
 def create(archive: Path) -> None:
@@ -28,7 +25,11 @@ def create(archive: Path) -> None:
         raise SetupError("With PostgreSQL, back up with pg_dump, and keep the keys from your settings with it.")
     if archive.exists():
         raise SetupError(f"{archive} exists already. Choose another name.")
-    keys = {
+    with suppress(*DATABASE_ERRORS):
+        pulse.take()
+    files = {
+        # Where this is unpacked, the service notices that it was restored.
+        data_folder.BACKUP_MARK_FILE: [clock.iso(clock.now())],
         data_folder.SECRET_KEY_FILE: [data_folder.secret_key(settings)],
         data_folder.ENCRYPTION_KEYS_FILE: data_folder.encryption_keys(settings),
     }
@@ -41,7 +42,7 @@ def create(archive: Path) -> None:
                 with tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as tar:
                     _add(tar, data_folder.DATABASE_FILE, database)
                     # Last, so that an archive cut short by a crash opens no secret.
-                    for name, lines in keys.items():
+                    for name, lines in files.items():
                         _add(tar, name, io.BytesIO("\n".join([*lines, ""]).encode()))
                 file.flush()
                 os.fsync(file.fileno())
@@ -52,7 +53,7 @@ def create(archive: Path) -> None:
 
 def _snapshot(path: Path) -> IO[bytes]:
     """A copy that has lost its name before its first byte, so that not even a crash leaves it behind."""
-    source, began = sqlite_driver(db.session.connection()), clock.now_micros()
+    source = sqlite_driver(db.session.connection())
     with closing(sqlite3.connect(path)) as copy:
         copy.execute("PRAGMA journal_mode = OFF")
         content = path.open("rb")
@@ -61,9 +62,6 @@ def _snapshot(path: Path) -> IO[bytes]:
         source.executescript("BEGIN; SELECT count(*) FROM sqlite_master")
         try:
             source.backup(copy, pages=2000, progress=lambda *_progress: None)
-            # Whoever opens this copy can tell the platform from when on it has to send again.
-            copy.execute(_MARK_AS_COPY, (began, pulse.ANOTHER_LIFE))
-            copy.commit()
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None

@@ -7,15 +7,14 @@ import structlog
 from sqlalchemy import delete, func, select, text
 
 from app import audit
-from app.core import clock, ids
+from app.core import clock, data_folder, ids
+from app.core.runtime import current_settings
 from app.engine.models import AttemptTotal
 from app.operations import snapshot
 from app.operations.models import Minute, Pulse, Restore
 from app.storage.database import db, on_postgresql, write
 
 KEPT_FOR = timedelta(days=7)
-# What `backup` writes into its copy, and `restored` into the database.
-ANOTHER_LIFE = "restored"
 
 _EVERY = timedelta(seconds=10)
 # A dump is restored into new tables, perhaps of another cluster. A point-in-time recovery or a failover begins a new
@@ -30,7 +29,10 @@ log = structlog.get_logger()
 
 
 def _life() -> str:
-    return str(db.session.scalar(_LIFE_ON_POSTGRESQL)) if on_postgresql() else "running"
+    if on_postgresql():
+        return str(db.session.scalar(_LIFE_ON_POSTGRESQL))
+    mark = current_settings().data_dir / data_folder.BACKUP_MARK_FILE
+    return f"since the backup of {mark.read_text().strip()}" if mark.exists() else "the first"
 
 
 def totals() -> Counter[str]:
@@ -80,5 +82,5 @@ def restores() -> list[Restore]:
 def note_restore() -> Restore:
     """For a way of restoring that leaves no trace, such as a snapshot of the disk."""
     with write():
-        db.session.get_one(Pulse, 1, with_for_update=True).life = ANOTHER_LIFE
+        db.session.get_one(Pulse, 1, with_for_update=True).life = "an earlier one"
     return restores()[0]

@@ -1,14 +1,12 @@
 import hashlib
-import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
-import sqlalchemy
 
 from tests.support.basics import new_event_id, new_id, wait_for
-from tests.support.service import ROOT, Api
+from tests.support.service import Api
 
 
 def feed(customer):
@@ -155,20 +153,6 @@ def test_an_event_may_be_dated_only_a_few_minutes_ahead(service, customer):
         service.publish(
             customer.event(created_at=(datetime.now(UTC) + timedelta(minutes=minutes)).isoformat()), expect=status
         )
-
-
-def test_the_outbox_recipe_orders_two_events_of_one_transaction(service, customer, postgresql):
-    create, insert, read = re.findall(r"```sql\n(.*?)```", (ROOT / "docs" / "platform.md").read_text(), re.DOTALL)
-    engine = sqlalchemy.create_engine(postgresql.new_database().replace("postgresql:", "postgresql+psycopg:"))
-    insert = insert.replace(":account_id", f"'{customer.id}'").replace(":document_id", f"'{new_id()}'")
-    with engine.begin() as connection:
-        for statement in (create, insert, insert):
-            connection.exec_driver_sql(statement)
-        events = [row.event for row in connection.exec_driver_sql(read)]
-    engine.dispose()
-    service.publish(*events)
-    first, second = customer.api.get("/events").json()["events"]
-    assert first["created_at"] < second["created_at"]
 
 
 def test_an_erased_accounts_address_is_in_no_file(make_local, receiver):

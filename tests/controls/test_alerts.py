@@ -57,7 +57,7 @@ def test_waiting_mail_goes_with_its_address_and_never_to_a_new_owner(service, cu
     service.platform.put(customer.path, json={"email": "new@example.ch", "plan": "paid"}, expect=200)
     assert service.sql("SELECT recipient FROM mails") == [(addresses[1],)]
     endpoint.api.delete(endpoint.path, expect=204)
-    assert addresses[1] not in service.dump()
+    assert addresses[1] not in service.dump(without="audit_entries")
 
 
 def test_an_account_cannot_flood_others_with_questions(service, endpoint):

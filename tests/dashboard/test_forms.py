@@ -27,9 +27,11 @@ def test_every_form_needs_its_csrf_token_and_every_profile_page_a_sign_in(servic
     rules = [
         rule for rule in create_app(load_settings(data_dir=tmp_path)).url_map.iter_rules() if "/api/" not in rule.rule
     ]
-    paths = [(rule, re.sub(r"<[^>]+>", endpoint.id, rule.rule)) for rule in rules]
+    paths = [(rule, re.sub(r"<[^>]+>", "1" if "sweep" in rule.rule else endpoint.id, rule.rule)) for rule in rules]
     forms = [path for rule, path in paths if "POST" in rule.methods]
     assert len(forms) > 20
+    visitor.get(service.console_link())
+    visitor.submit("/console", "/console/language", language="en")
     for path in forms:
         assert "This form has expired" in text_of(visitor.post(path, expect=400))
     for rule, path in paths:

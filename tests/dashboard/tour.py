@@ -105,6 +105,11 @@ def every_page(service, receiver, smtp, page):
     page.locator("main [name=form_token]").evaluate("field => field.value = 'another:account'")
     submit()
     yield "sign-in-first"
+    visit(customer.sign_in_link(actor="anna.beispiel@example.ch", read_only=True, return_url="https://app.example.ch/"))
+    yield "read-only"
+    visit("/profil/protokoll")
+    yield "trail"
+    yield from _pages_of_the_console(service, customer, disabled, event_id, page, visit, submit)
     yield from _pages_of_the_controls(service, receiver, smtp, page, visit, submit)
     visit(customer.sign_in_link())
     customer.set_plan("free")
@@ -112,6 +117,32 @@ def every_page(service, receiver, smtp, page):
     yield "free-plan"
     visit("/profil/webhooks/neu")
     yield "402"
+
+
+def _pages_of_the_console(service, customer, endpoint, event_id, page, visit, submit):
+    """Other tests share the service, so nothing is held, and only this account's failures are of this cause."""
+    visit("/console")
+    yield "console-closed"
+    visit(service.console_link())
+    yield "console"
+    for name, path in {
+        "console-event": f"/console/search?q={event_id}",
+        "console-account": f"/console/search?q={customer.email}",
+        "console-nothing": "/console/search?q=nothing",
+        "console-viewing": f"/console/accounts/{customer.id}{endpoint.page}",
+        "console-disable": f"/console/endpoints/{endpoint.id}/disable",
+        "console-hold": "/console/hold",
+        "console-trail": "/console/audit",
+        "console-incidents": "/console/incidents?error_code=http_gateway_error&since=2026-01-01T00:00",
+    }.items():
+        visit(path)
+        yield name
+    submit()
+    yield "console-dry-run"
+    submit("[name=start]")
+    yield "console-sweep"
+    submit("header button")
+    yield "console-signed-out"
 
 
 def _pages_of_the_controls(service, receiver, smtp, page, visit, submit):

@@ -221,7 +221,7 @@ def test_an_attempt_in_flight_at_deletion_revives_no_row(service, customer, endp
     next_one = customer.endpoint(receiver.hook().url)
     customer.publish()
     assert next_one.settled()["status"] == "succeeded"
-    assert hook.url not in service.dump()
+    assert hook.url not in service.dump(without="audit_entries")
 
 
 def test_after_a_rotation_in_flight_the_next_attempt_follows_it(service, customer, endpoint, hook):

@@ -2,10 +2,11 @@
 
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 from cryptography.fernet import Fernet
 
-from app.core import data_folder
+from app.core import clock, data_folder
 from app.storage.database import alembic
 from tests.support.basics import wait_for
 from tests.support.receivers import signed_with
@@ -53,6 +54,7 @@ def test_after_reencrypting_the_old_key_is_no_longer_needed_or_accepted(make_loc
     service = make_local(database_url=new_database(), encryption_keys=old)
     customer, endpoint = endpoint_with_secrets(service, hook)
     endpoint.post("rotate-secret", expect=200, overlap_seconds=3600)
+    wait_for(lambda: not service.sql("SELECT 1 FROM mails"))
     assert "Re-encrypted 4 values" in service.run("reencrypt", encryption_keys=f"{new},{old}").stdout
     service.stop_workers()
     service.run("migrate", expect=1)
@@ -85,5 +87,10 @@ def test_a_backup_taken_under_load_is_restored_elsewhere_and_delivers(make_local
     (folder := tmp_path / "restored").mkdir()
     subprocess.run(["tar", "-xzf", archive, "-C", folder], check=True)
     customer.service = make_local(database_url=None, data_dir=folder)
+    (restore,) = customer.service.platform.get("/platform/restores").json()["restores"]
+    stored = {event_id for (event_id,) in customer.service.sql("SELECT id FROM events")}
+    before = "SELECT id FROM events WHERE received_at < :until"
+    until = clock.to_micros(datetime.fromisoformat(restore["complete_until"]))
+    assert {event_id for (event_id,) in service.sql(before, until=until)} <= stored
     assert customer.service.sql("PRAGMA integrity_check") == [("ok",)]
     assert_delivers(customer, endpoint, hook)

@@ -88,8 +88,8 @@ def test_pages_mails_and_the_api_document_speak_of_this_platform_alone(under, re
     assert all(type in text_of(visitor.get("/profil/webhooks/katalog")) for type in shipped.catalogue.types)
     everything = " ".join([*texts, document.text, mail.get_content()])
     if name != "ratum":
-        # The command keeps its name.
-        assert re.findall(r".{20}(?:ratum(?!-webhooks [pl])|signer\.act|paid plan).{20}", everything, re.I) == []
+        # The command and the platform's header keep their names.
+        assert re.findall(r".{20}(?:ratum(?!-webhooks [pl]|-actor)|signer\.act|paid plan).{20}", everything, re.I) == []
         platform.api.get("/documents/00000000-0000-4000-8000-000000000001", expect=404)
 
 
@@ -216,7 +216,7 @@ def test_the_demo_runs_under_another_profile(make_service, name):
 def test_no_code_or_template_outside_the_profiles_names_a_platform_or_its_events():
     allowed = ("app/profile/", "app/storage/migrations/", "app/events/document_fields.py")
     types = [name for shipped in SHIPPED for name in (*profile.load(shipped).catalogue.types, "webhook.ping")]
-    words = re.compile("|".join([*map(re.escape, types), "Ratum-", "ratum_(whsec|live|test)", *SHIPPED[2:]]))
+    words = re.compile("|".join([*map(re.escape, types), "Ratum-(?!Actor)", "ratum_(whsec|live|test)", *SHIPPED[2:]]))
     files = [file for folder in ("app", "templates", "static") for file in (ROOT / folder).rglob("*.*")]
     texts = {str(file.relative_to(ROOT)): file.read_text() for file in files if file.suffix != ".pyc"}
     assert [name for name, text in texts.items() if not name.startswith(allowed) and words.search(text)] == []

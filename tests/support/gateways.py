@@ -1,9 +1,13 @@
-"""What stands in front of a demanding customer's receiver: nginx, and an OAuth2 server."""
+"""What stands in front of a demanding customer's receiver, nginx and an OAuth2 server, and in front of the service."""
 
+import getpass
+import os
 import secrets
 import shutil
+import signal
 import subprocess
 
+import psutil
 from authlib.integrations.flask_oauth2 import AuthorizationServer
 from authlib.oauth2.rfc6749 import ClientMixin, grants
 from flask import Flask, request
@@ -45,6 +49,42 @@ class Nginx:
     def seen(self):
         """Each request's time, status, event id and client."""
         return [line.split(maxsplit=3) for line in self._log.read_text().splitlines()]
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
+
+class Proxy:
+    """Plain HTTP. `servers` is the inside of an upstream block, `locations` that of the server block."""
+
+    CONFIGURATION = """
+    daemon off; pid nginx.pid; error_log error.log;
+    events {{}}
+    http {{
+        access_log off;
+        client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+        upstream webhooks {{ {servers} }}
+        server {{ listen 127.0.0.1:{port}; {locations} }}
+    }}
+    """
+
+    def __init__(self, folder, port, servers, locations):
+        self._file, self._values, self.port = folder / "nginx.conf", {"port": port, "locations": locations}, port
+        self._write(servers)
+        as_this_user = f"user {getpass.getuser()};" if os.geteuid() == 0 else ""
+        self._process = psutil.Popen([NGINX, "-p", folder, "-c", "nginx.conf", "-e", "error.log", "-g", as_this_user])
+        wait_for(lambda: accepts(port))
+
+    def _write(self, servers):
+        self._file.write_text(self.CONFIGURATION.format(servers=servers, **self._values))
+
+    def reload(self, servers):
+        """Returns once the requests under the old list are finished."""
+        old = self._process.children()
+        self._write(servers)
+        self._process.send_signal(signal.SIGHUP)
+        wait_for(lambda: not set(old) & set(self._process.children()))
 
     def stop(self):
         self._process.terminate()

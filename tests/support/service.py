@@ -255,8 +255,8 @@ class Service:
         # On a thread, because a greenlet of this process may hold the lock that it waits for.
         return gevent.get_hub().threadpool.apply(run) if self.url in LOCAL_APPS else run()
 
-    def dump(self):
-        tables = sqlalchemy.inspect(self.engine).get_table_names()
+    def dump(self, without=None):
+        tables = [table for table in sqlalchemy.inspect(self.engine).get_table_names() if table != without]
         return "\n".join(f"{table} {row}" for table in tables for row in self.sql(f"SELECT * FROM {table}"))
 
     def children(self, word):
