@@ -54,7 +54,7 @@ def url_in_console(account_id: str, view: str, **values: Any) -> str:
 
 def local_path(wanted: str | None) -> str | None:
     """Only a path of ours, so that no link can use us to redirect elsewhere. It comes without the public one."""
-    if not (wanted and len(wanted) <= 2000 and re.fullmatch(r"/[a-z][\w/.?=&%+:,~@#-]*", wanted, re.ASCII)):
+    if not (wanted and len(wanted) <= 2000 and re.fullmatch(r"/[a-z][!-\[\]-~]*", wanted)):
         return None
     root = current_settings().base_path
     if root and wanted.startswith(f"{root}/") and not _is_route(wanted):

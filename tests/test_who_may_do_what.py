@@ -37,7 +37,7 @@ TABLE = [
     (KEYS | {"stranger's key"}, "/api/v1", "GET /events /event-types /request-format /api-keys/current"),
     ({"live key"}, WEBHOOKS, ENDPOINT_ROUTES),
     ({"live key", "documents key"}, "/api/v1", "GET /documents/<id>"),
-    ({"platform key"}, "", "GET /metrics"),
+    ({"platform key"}, "", f"GET /metrics {PLATFORM}/operational-webhooks/audit"),
     ({"platform key"}, PLATFORM, "POST /events /console-links \n DELETE /events/<id> /console-sessions"),
     (
         {"platform key"},

@@ -9,6 +9,7 @@ from app.accounts.actions import (
     put,
     require_paid,
     require_usable_id,
+    revoke_sign_ins,
     set_preferences,
     spend_a_send,
 )
@@ -40,6 +41,7 @@ __all__ = [
     "put",
     "require_paid",
     "require_usable_id",
+    "revoke_sign_ins",
     "set_preferences",
     "spend_a_send",
 ]

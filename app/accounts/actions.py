@@ -115,6 +115,18 @@ def _shut_out_old_address(account: Account) -> None:
     outbox.readdress(account.pk, account.email)
 
 
+def revoke_sign_ins(account: Account, actor: str | None) -> None:
+    """One person's or everyone's, with their unused links."""
+    with write():
+        lock(account)
+        if actor is None:
+            links.revoke_all(account)
+            sign_ins.end_all(account)
+        else:
+            sign_ins.end_those_of(account, actor)
+        audit.record(audit.Action.SIGN_INS_REVOKED, account.pk, account.id, actor=actor)
+
+
 def _set_email(account: Account, typed: str) -> None:
     email = fields.email_address(typed)
     taken = exists().where(Account.email == email, ~Account.from_platform, Account.id != account.id)

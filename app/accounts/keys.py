@@ -1,18 +1,21 @@
 """API keys of customers and of the platform. Only their hashes are stored."""
 
+import hmac
 import secrets
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeVar, cast
+from uuid import UUID
 
 from sqlalchemy import ColumnElement, bindparam, func, or_, select
 
 from app import accounts, audit, profile
 from app.accounts.models import Account, ApiKey, KeyMode, PlatformKey
-from app.core import clock, fields, ids, limits
+from app.core import clock, data_folder, fields, ids, limits
 from app.core.errors import Conflict, Invalid, NotFound
 from app.core.i18n import Text
+from app.core.runtime import current_settings
 from app.storage import bulk
 from app.storage.database import DATABASE_ERRORS, db, write
 
@@ -40,6 +43,12 @@ def _new_token(kind: str) -> tuple[str, Fingerprint]:
     return token, Fingerprint(ids.digest(token), token[: len(start) + _SHOWN_CHARACTERS])
 
 
+def _id_of(fingerprint: Fingerprint) -> str:
+    """Registered again after a restore, a key has the id by which the platform goes on to revoke it."""
+    secret = data_folder.secret_key(current_settings()).encode()
+    return str(UUID(bytes=hmac.digest(secret, f"key id {fingerprint.token_sha256}".encode(), "sha256")[:16], version=4))
+
+
 def _name(typed: str) -> str:
     if name := fields.one_line("name", typed, limits.KEY_NAME_LENGTH):
         return name
@@ -65,7 +74,7 @@ def register(
         raise Invalid(("scopes", Text("Choose at least one scope.")))
     now = clock.now()
     key = ApiKey(
-        id=ids.new_uuid(),
+        id=_id_of(fingerprint),
         account_pk=account.pk,
         name=_name(name),
         mode=mode,

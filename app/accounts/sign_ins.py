@@ -52,10 +52,6 @@ def end_all(account: Account) -> None:
     db.session.execute(delete(SignIn).where(SignIn.account_pk == account.pk))
 
 
-def revoke(account: Account, actor: str | None) -> None:
-    """One person's or everyone's, with their unused links. A link that is being redeemed has its sign-in by then."""
-    with write():
-        for table in (SignInLink, SignIn):
-            theirs = delete(table).where(table.account_pk == account.pk)
-            db.session.execute(theirs if actor is None else theirs.where(table.actor == actor))
-        audit.record(audit.Action.SIGN_INS_REVOKED, account.pk, account.id, actor=actor)
+def end_those_of(account: Account, actor: str) -> None:
+    for table in (SignInLink, SignIn):
+        db.session.execute(delete(table).where(table.account_pk == account.pk, table.actor == actor))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from app import accounts, audit, endpoints, profile
 from app.accounts.models import Actor
 from app.core import clock, ids
-from app.core.errors import Conflict
+from app.core.errors import Conflict, Refusal
 from app.core.i18n import Text
 from app.endpoints.models import Endpoint
 from app.engine import fates, lanes, policy
@@ -18,12 +18,25 @@ from app.storage import bell
 from app.storage.database import after_commit, db, write
 
 
-def require_sendable(endpoint: Endpoint, delivery: Delivery | None = None) -> None:
+def obstacle_to(endpoint: Endpoint, delivery: Delivery) -> Text | None:
+    """Why a resend would be refused, even at an enabled endpoint."""
+    try:
+        _require_wanted(endpoint, delivery)
+    except Refusal as refusal:
+        return refusal.detail
+    return None
+
+
+def _require_wanted(endpoint: Endpoint, delivery: Delivery | None) -> None:
     accounts.require_paid(endpoint.account)
     if delivery and delivery.is_withdrawn:
         raise Conflict(Text("%(platform)s has withdrawn this event, so it cannot be sent again."))
     if delivery and not policy.mode_takes(endpoint.mode, delivery.livemode):
         raise Conflict(Text("The endpoint's mode no longer takes this event. Change the mode back, then resend."))
+
+
+def require_sendable(endpoint: Endpoint, delivery: Delivery | None = None) -> None:
+    _require_wanted(endpoint, delivery)
     if not endpoint.enabled:
         raise Conflict(
             Text('The endpoint is disabled. Re-enable it on its page or with PATCH {"enabled": true}, then resend.')

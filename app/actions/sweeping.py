@@ -89,7 +89,8 @@ def _finishes(sweep: Sweep, endpoint_pk: int) -> bool:
         return True
     if not endpoint.account.is_paid:
         return True
-    if incidents.was_disabled_by(sweep, endpoint):
+    was_disabled = endpoint.id in incidents.disabled_by(sweep, endpoint.account_pk)
+    if was_disabled and not (endpoint.enabled or endpoint.is_off_by_choice):
         switching.update_endpoint(endpoint, enabled=True)
         sweep.enabled += 1
     if not endpoint.enabled:
@@ -97,7 +98,7 @@ def _finishes(sweep: Sweep, endpoint_pk: int) -> bool:
     if sweep.retries and _bring_retries_forward(sweep, endpoint) == _RETRIES_AT_ONCE:
         return False
     if sweep.recovers:
-        sweep.recovered += recovery.start(endpoint, Recovery(sweep=sweep))
+        sweep.recovered += recovery.start(endpoint, Recovery(sweep=sweep, takes_all_since=was_disabled))
     return True
 
 

@@ -10,6 +10,7 @@ from app.core.errors import Invalid
 from app.core.i18n import Text
 from app.core.limits import Plan
 from app.endpoints import changes, notices
+from app.endpoints.controls import Controls
 from app.endpoints.models import Endpoint, Lane
 from app.engine import fates, lanes
 from app.engine.tallies import Tally
@@ -22,7 +23,7 @@ def update_endpoint(endpoint: Endpoint, values: endpoints.Draft | None = None, e
         accounts.lock(endpoint.account)
         endpoints.lock(endpoint)
         with changes.noted(endpoint):
-            if values:
+            if values and values != endpoints.Draft(controls=Controls()):
                 endpoints.change(endpoint, values)
             if enabled:
                 accounts.require_paid(endpoint.account)
@@ -39,7 +40,7 @@ def disable_for_staff(endpoint: Endpoint, typed_reason: str) -> None:
     with write():
         accounts.lock(endpoint.account)
         endpoints.lock(endpoint)
-        if endpoint.enabled:
+        if not endpoint.is_off_by_choice:
             with changes.noted(endpoint, reason=reason):
                 switch(endpoint, False)
             notices.mail_disabled_by_staff(endpoint, reason)
@@ -47,6 +48,7 @@ def disable_for_staff(endpoint: Endpoint, typed_reason: str) -> None:
 
 def switch(endpoint: Endpoint, enabled: bool) -> None:
     """The caller holds the endpoint."""
+    endpoint.is_kept_off = not enabled and endpoint.disabled_reason is not None
     if enabled:
         if not endpoint.enabled:
             endpoints.start_afresh(endpoint)

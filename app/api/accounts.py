@@ -3,8 +3,9 @@
 from flask import Response
 
 from app import accounts, audit
-from app.accounts import keys, links, sign_ins
+from app.accounts import keys, links
 from app.accounts.details import AccountDetails
+from app.accounts.models import Account
 from app.actions import switching
 from app.api import gate, inputs, outputs
 from app.api import platform_bodies as bodies
@@ -110,7 +111,7 @@ def end_sessions(path: inputs.ById, query: bodies.ActorQuery) -> Response:
 
     Links that have not been used yet go with them.
     """
-    sign_ins.revoke(accounts.get(path.id), query.name)
+    accounts.revoke_sign_ins(accounts.get(path.id), query.name)
     return outputs.no_content()
 
 
@@ -120,5 +121,15 @@ def list_audit_entries(path: inputs.ById, query: bodies.PageQuery) -> Response:
 
     Who changed what within the last year, newest first.
     """
-    entries, cursor = audit.of_account(accounts.get(path.id).pk, query.cursor, query.limit)
+    return _trail_of(accounts.get(path.id), query)
+
+
+@blueprint.get("/platform/operational-webhooks/audit", responses={200: bodies.AuditPage})
+def list_own_audit_entries(query: bodies.PageQuery) -> Response:
+    """Read the audit trail of the operational webhooks"""
+    return _trail_of(accounts.platforms_own(), query)
+
+
+def _trail_of(account: Account, query: bodies.PageQuery) -> Response:
+    entries, cursor = audit.of_account(account.pk, query.cursor, query.limit)
     return bodies.AuditPage(entries=list(map(bodies.AuditEntry.of, entries)), next_cursor=cursor).respond()

@@ -13,7 +13,7 @@ from app.audit.actions import (
     sign,
 )
 from app.audit.kinds import Action
-from app.audit.queries import of_account, of_operators
+from app.audit.queries import between, of_account, of_operators
 
 __all__ = [
     "HIDDEN",
@@ -21,6 +21,7 @@ __all__ = [
     "Action",
     "Who",
     "acting_as",
+    "between",
     "current",
     "differences",
     "name_of",

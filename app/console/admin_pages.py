@@ -82,7 +82,12 @@ def plan_sweep() -> ResponseReturnValue:
 @blueprint.get("/incidents/<int(max=2147483647):sweep_pk>")
 def sweep(sweep_pk: int) -> ResponseReturnValue:
     found = incidents.get(sweep_pk)
-    return render_template("console/sweep.html", sweep=found, progress=incidents.progress(found))
+    progress = incidents.progress(found)
+    is_running = not found.finished or progress.done < progress.total
+    not_arrived = 0 if is_running else incidents.not_arrived(found)
+    return render_template(
+        "console/sweep.html", sweep=found, progress=progress, is_running=is_running, not_arrived=not_arrived
+    )
 
 
 @blueprint.post("/incidents/<int(max=2147483647):sweep_pk>/stop")

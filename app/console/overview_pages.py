@@ -3,7 +3,8 @@
 from flask import redirect, render_template, request, session
 from flask.typing import ResponseReturnValue
 
-from app import accounts, audit
+from app import accounts, audit, mounting
+from app.accounts import console_passes
 from app.console import charts, gate
 from app.core.i18n import LANGUAGES
 from app.dashboard import visitor
@@ -41,5 +42,5 @@ def trail() -> ResponseReturnValue:
 def switch_language() -> ResponseReturnValue:
     """It names the language that it wants, so it is the same every time."""
     if (language := request.form.get("language")) in LANGUAGES:
-        session["language"] = language
-    return redirect(visitor.url_of(request.form.get("next") or "/console"))
+        session["console_language"] = language
+    return redirect(visitor.url_of(mounting.local_path(request.form.get("next")) or console_passes.PATH))

@@ -7,6 +7,7 @@ from flask.typing import ResponseReturnValue
 
 from app import accounts, audit, endpoints, mounting
 from app.accounts.models import Account, Actor
+from app.actions import resending
 from app.console import gate
 from app.core import clock
 from app.dashboard import cards
@@ -58,6 +59,7 @@ def results() -> ResponseReturnValue:
         traced=traced,
         standings=[(account, _standings(account)) for account in found.accounts],
         wait_of=_wait_of,
+        obstacle_to=resending.obstacle_to,
         now=clock.now(),
     )
 

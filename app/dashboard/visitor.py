@@ -52,7 +52,7 @@ def _view_for_staff(account_id: str) -> None:
     if not (viewed := accounts.find_any(account_id)):
         raise NotFound(NO_SUCH_ACCOUNT)
     audit.record_seldom(audit.Action.ACCOUNT_VIEWED, viewed.pk, viewed.id)
-    see_as(viewed, Terms(read_only=True, language=language()))
+    see_as(viewed, Terms(read_only=True))
 
 
 def signed_in() -> Account | None:
@@ -80,6 +80,8 @@ def may_change() -> bool:
 
 def language() -> str:
     """The sign-in's. Signed out, the one chosen here, or else that of a link's owner or of the last sign-in."""
+    if "staff" in g:
+        return str(session.get("console_language", profile.current().look.language))
     candidates = (g.get("language"), session.get("language"), g.get("owners_language"), session.get("last_language"))
     return str(next(filter(None, candidates), profile.current().look.language))
 
@@ -129,7 +131,7 @@ def end_sign_in() -> None:
 
 def adopt(token: str | None) -> None:
     """Make the cookie that of a sign-in, or of none. The forms in this browser's other tabs stay valid."""
-    kept = {name: session[name] for name in ("csrf_token", "console") if name in session}
+    kept = {name: session[name] for name in session if name == "csrf_token" or name.startswith("console")}
     kept |= {"last_language": language(), "sign_in": token}
     session.clear()
     session.update(kept)

@@ -19,6 +19,7 @@ def _state(endpoint: Endpoint) -> dict[str, Any]:
     """A setting that is off is None."""
     state = {name: getattr(endpoint, name) for name in _AS_THEY_ARE} | {
         "ordered": endpoint.ordered,
+        "kept_off": endpoint.is_kept_off,
         "headers": endpoint.header_names,
         **{f"oauth2.{name}": value for name, value in (endpoint.oauth2 or {}).items()},
         "client_certificate": endpoint.certificate and endpoint.certificate.fingerprint,

@@ -136,6 +136,8 @@ class Endpoint(Model):
     disabled_at: Mapped[datetime | None]
     # None while enabled, and when disabled by hand.
     disabled_reason: Mapped[str | None]
+    # We had disabled it, and then a person said that it is to stay so.
+    is_kept_off: Mapped[bool] = mapped_column(server_default=false())
     consecutive_failures: Mapped[int] = mapped_column(default=0)
     # The ids of the events behind that number, with spaces between them.
     counted_events: Mapped[str | None]
@@ -157,6 +159,10 @@ class Endpoint(Model):
     @property
     def enabled(self) -> bool:
         return self.disabled_at is None
+
+    @property
+    def is_off_by_choice(self) -> bool:
+        return not self.enabled and (self.disabled_reason is None or self.is_kept_off)
 
     @property
     def pause_end(self) -> datetime | None:

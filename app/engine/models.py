@@ -252,6 +252,8 @@ class Recovery(Model):
     created_at: Mapped[datetime]
     # Only the dead letters that this sweep is about.
     sweep_pk: Mapped[int | None] = mapped_column(ForeignKey("sweeps.pk", ondelete="CASCADE"))
+    # The sweep's incident has disabled the endpoint, so that is all since its start, whatever the cause.
+    takes_all_since: Mapped[bool] = mapped_column(server_default=false())
 
     sweep: Mapped["Sweep | None"] = relationship()
 

@@ -190,6 +190,10 @@ def undo(wrong: Event) -> None:
         _step_back(states, key, told, event.state_before)
     for event, told in history:
         if event is not wrong:
+            if not told.is_dated:
+                # The wrong one may have pushed its time ahead.
+                after = states[key].latest if key in states else 0
+                told = told._replace(at=max(clock.to_micros(event.received_at), after + 1))
             event.state_before = _advance(states, key, told)
     if key in states and states[key].updated_at:
         _save(states)

@@ -9,7 +9,6 @@ from sqlalchemy import ColumnElement, and_, func, not_, select
 from app.endpoints.models import Endpoint
 from app.engine import policy
 from app.engine.models import Delivery, Recovery, Stage, Sweep, Waiting
-from app.outbound.outcome import DISABLED_FOR_FAILURES
 from app.storage.database import db
 
 
@@ -47,25 +46,22 @@ def covered_by(recovery: Recovery, mode: str) -> ColumnElement[bool]:
     if recovery.until:
         conditions.append(Delivery.created_at <= recovery.until)
     if sweep := recovery.sweep:
-        conditions.append(failed_in(sweep) | missed_since(sweep))
+        conditions.append(ended_since(sweep) if recovery.takes_all_since else failed_in(sweep))
     return and_(*conditions)
 
 
-def has_cause_of(sweep: Sweep) -> ColumnElement[bool]:
-    """Its last attempt failed, and in the sweep's way if that names one."""
-    error = func.coalesce(Delivery.earlier_error, "")
-    return error == sweep.error_code if sweep.error_code else error != ""
-
-
 def failed_in(sweep: Sweep) -> ColumnElement[bool]:
-    """By the time of the failure, whenever the event was published."""
-    failed_at = func.coalesce(Delivery.last_attempt_at, Delivery.created_at)
-    return failed_at.between(sweep.since, sweep.until) & has_cause_of(sweep)
+    """Its last attempt failed within the period, and in the sweep's way if that names one."""
+    tried_at, error = (
+        func.coalesce(Delivery.last_attempt_at, Delivery.created_at),
+        func.coalesce(Delivery.earlier_error, ""),
+    )
+    return tried_at.between(sweep.since, sweep.until) & (error == sweep.error_code if sweep.error_code else error != "")
 
 
-def missed_since(sweep: Sweep) -> ColumnElement[bool]:
-    """An endpoint that an incident has disabled goes on missing events after its end."""
-    return func.coalesce(Delivery.last_error, "").in_(DISABLED_FOR_FAILURES) & (Delivery.failed_at >= sweep.since)
+def ended_since(sweep: Sweep) -> ColumnElement[bool]:
+    # As an expression, so that it has no say in the choice of index.
+    return func.coalesce(Delivery.failed_at, Delivery.created_at) >= sweep.since
 
 
 def _recoveries(endpoint: Endpoint) -> list[Recovery]:

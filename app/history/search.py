@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy import ColumnElement, func, or_, select
 
-from app import accounts
+from app import accounts, profile
 from app.accounts.models import Account, DeletedAccount
 from app.core import fields, ids
 from app.core.errors import Invalid, UrlRejected
@@ -80,19 +80,26 @@ def _accounts(term: str) -> list[Account]:
     return list(dict.fromkeys(filter(None, found)))
 
 
+def _is_in_the_log() -> ColumnElement[bool]:
+    """The purge may be behind. As an expression, it has no say in the choice of index."""
+    return func.coalesce(Event.received_at, Event.created_at) >= profile.retention_start()
+
+
 def anything(typed: str) -> Found:
     """The term is a whole id, address or host, with whatever quotes or brackets were copied along."""
     term = fields.one_line("q", typed, urls.MAX_LENGTH).strip("\"'`<> ")
     spellings = [one for one in {term, term.lower()} if re.fullmatch(ids.EVENT_ID_PATTERN, one)]
-    subject = as_subject(term)
+    # A subject or a correlation id may itself have such quotes, or two spaces.
+    as_typed = [one for one in {term, typed.strip()} if as_subject(one)]
+    subjects, stored_events = set(map(as_subject, as_typed)), select(Event).where(_is_in_the_log())
     deliveries = list(db.session.scalars(select(Delivery).where(Delivery.id == ids.as_uuid(term))))
     deliveries += [one for spelling in spellings for one in _deliveries_of(spelling)]
     named = {*spellings, *(one.published_as for one in deliveries)}
-    events = list(db.session.scalars(select(Event).where(Event.id.in_(named))))
-    for match in (Event.subject == subject, Event.correlation_id == term) if subject else ():
-        newest = select(Event).where(match).order_by(Event.account_pk.desc(), Event.received_at.desc())
+    events = list(db.session.scalars(stored_events.where(Event.id.in_(named))))
+    for match in (*(Event.subject == one for one in subjects), *(Event.correlation_id == one for one in as_typed)):
+        newest = stored_events.where(match).order_by(Event.account_pk.desc(), Event.received_at.desc())
         events += db.session.scalars(newest.limit(MOST_FOUND + 1))
-    if subject and len(events) <= MOST_FOUND:
+    for subject in subjects if len(events) <= MOST_FOUND else ():
         deliveries += _in_log(Delivery.subject == subject, Delivery.dead_letter.expression)
     events = sorted(set(events), key=lambda event: event.received_at, reverse=True)
     stored = {event.id for event in events}

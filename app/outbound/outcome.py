@@ -67,7 +67,6 @@ class Code(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
-DISABLED_FOR_FAILURES = (Code.TOO_MANY_FAILURES.value, Code.ENDPOINT_GONE.value)
 TIMEOUTS = frozenset({Code.CONNECT_TIMEOUT, Code.RESPONSE_TIMEOUT, Code.DNS_FAILED, Code.OAUTH2_TIMEOUT})
 UNREACHABLE = frozenset(
     {

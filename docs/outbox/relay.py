@@ -3,6 +3,7 @@
 Set OUTBOX_DATABASE_URL, WEBHOOKS_URL and PLATFORM_KEY. It may be killed at any moment, and a second one waits its turn.
 """
 
+import json
 import logging
 import os
 import time
@@ -38,7 +39,7 @@ def publish(rows):
         "POST", "/events", '{"partial": true, "events": [' + ",".join(row.body or "null" for row in rows) + "]}"
     )
     if answer.ok:
-        return [result["error"]["detail"] if "error" in result else None for result in answer.json()["events"]]
+        return [json.dumps(result["error"]) if "error" in result else None for result in answer.json()["events"]]
     if len(rows) == 1:
         return [answer.text]
     # Too large, or one of them is not even readable.
@@ -47,8 +48,7 @@ def publish(rows):
 
 def forward(row):
     answer = call(row.method, row.path, row.body)
-    is_gone_already = row.method == "DELETE" and answer.status_code == 404
-    return [None if answer.ok or is_gone_already else answer.text]
+    return [None if answer.ok else answer.text]
 
 
 def make_up_for_restores(database):

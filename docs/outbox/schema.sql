@@ -1,8 +1,8 @@
 -- Each row is one call to the platform API. A row for /events holds one event.
 CREATE TABLE webhook_outbox (
     position bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    method   text NOT NULL DEFAULT 'POST',
-    path     text NOT NULL DEFAULT '/events',
+    method   text NOT NULL DEFAULT 'POST' CHECK (method IN ('POST', 'PUT', 'PATCH', 'DELETE')),
+    path     text NOT NULL DEFAULT '/events' CHECK (path LIKE '/%'),
     body     json,
     sent_at  timestamptz,
     error    text

@@ -94,7 +94,7 @@ def test_one_dry_run_and_one_click_recover_all_that_an_incident_hit_and_nothing_
     disabled, dead, retrying, by_hand = broken(404, 3), broken(404, 1), broken(503, 2), broken(404, 1)
     by_hand[1].patch(enabled=False)
     service.stop_workers()
-    since, until = local(-5), local(1)
+    since, until = local(-5), local(2)
     service.clock.advance(seconds=30)
     disabled[3].extend(disabled[0].publish(2))
     for _customer, _endpoint, hook, _published in (earlier, disabled, dead, retrying, by_hand):
@@ -107,7 +107,7 @@ def test_one_dry_run_and_one_click_recover_all_that_an_incident_hit_and_nothing_
     page = click()
     assert click().url == page.url
     service.start_workers()
-    assert "Endpoints: 3 of 3 Recovering: 6 of 6 Enabled again 1 Retries brought forward 2" in finished(admin, page)
+    assert "Endpoints: 3 of 3 Events to recover 6 Enabled again 1 Retries brought forward 2" in finished(admin, page)
     for _customer, _endpoint, hook, published in (disabled, dead, retrying):
         hook.wait(len(published))
         assert sorted(hook.event_ids) == sorted(published)
@@ -115,6 +115,49 @@ def test_one_dry_run_and_one_click_recover_all_that_an_incident_hit_and_nothing_
     assert [(one["action"], one["actor"], one["via"]) for one in disabled[0].audit()[-2:]] == [
         (action, "olga", "console") for action in ("endpoint.updated", "recovery.started")
     ]
+
+
+def disabled_by_failures(service, hook, missing=2):
+    customer = service.customer()
+    hook.reply, endpoint = 404, customer.endpoint(hook.url)
+    customer.publish(3), endpoint.settled(3), customer.publish(missing)
+    return endpoint
+
+
+def test_a_click_that_comes_too_early_says_so_and_the_same_dry_run_finds_it_all_again(service, admin, hook, receiver):
+    endpoint, period = disabled_by_failures(service, hook, missing=300), {"since": local(-5), "until": local(2)}
+    other = (customer := service.customer()).endpoint(receiver.hook(404).url)
+    customer.publish(), other.settled()
+    service.clock.advance(minutes=5)
+    page = dry_run(admin, **period)[1]()
+    wait_for(lambda: "have still not arrived: 304." in finished(admin, page))
+    told, click = dry_run(admin, **period)
+    assert "To enable again 1 Events to recover 303" in told and "failed again after this period: 1." in told
+    hook.reply = 200
+    page = click()
+    wait_for(lambda: "Done" in finished(admin, page))
+    assert endpoint.get()["enabled"] and endpoint.deliveries(unresolved="true") == []
+
+
+def test_what_a_person_or_another_cause_keeps_off_stays_off(service, admin, receiver):
+    by_customer, by_admin, for_404 = (disabled_by_failures(service, receiver.hook()) for _ in range(3))
+    assert by_customer.patch(enabled=False)["disabled_reason"] == "too_many_failures"
+    admin.submit(f"/console/endpoints/{by_admin.id}/disable", reason="Abuse")
+    assert "nothing to send" in dry_run(admin, since=local(-5), error_code="http_forbidden")[0]
+    told, _click = dry_run(admin, since=local(-5))
+    assert "Endpoints 1 To enable again 1" in told and "another reason: 2." in told
+    for_404.patch(enabled=True)
+    for letter in (one for one in for_404.deliveries() if one["attempts"]):
+        for_404.api.post(f"{for_404.path}/deliveries/{letter['id']}/dismiss", expect=204)
+    assert "To enable again 0 Events to recover 2" in dry_run(admin, since=local(-5))[0]
+
+
+def test_a_later_outage_is_no_part_of_an_earlier_one(service, admin, customer, endpoint, hook):
+    hook.reply, period = 404, {"since": local(-5), "until": local(2)}
+    customer.publish(), endpoint.settled()
+    service.clock.advance(hours=5)
+    customer.publish(2), endpoint.settled(3), customer.publish(5), endpoint.patch(enabled=True)
+    assert "Events to recover 1 " in dry_run(admin, **period)[0]
 
 
 def test_a_cause_narrows_it_and_a_changed_form_gets_a_new_dry_run(service, admin, customer, receiver):
@@ -137,7 +180,7 @@ def test_a_sweep_can_be_stopped_and_passes_over_what_is_gone(service, admin, cus
     assert "Stopped" in text_of(admin.submit(stopped.url, f"{stopped.url}/stop"))
     gone.api.delete(gone.path, expect=204)
     service.start_workers()
-    assert "Endpoints: 2 of 2 Recovering: 1 of 1" in finished(admin, running)
+    assert "Endpoints: 2 of 2 Events to recover 1" in finished(admin, running)
     assert "Endpoints: 0 of 2" in finished(admin, stopped)
 
 

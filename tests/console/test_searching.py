@@ -98,3 +98,33 @@ def test_the_overview_shows_rate_causes_and_failing_endpoints_over_time(service,
     hour, day = (text_of(support.get(f"/console?period={period}")) for period in ("hour", "day"))
     assert "Delivered 0 Failed 2" in hour and "Delivered 5 Failed 2" in day
     assert "http_not_found 2" in hour and "Failing endpoints 1" in hour and "does not know this path" in hour
+
+
+def test_it_offers_no_remedy_that_would_be_refused(customer, endpoint, hook, search):
+    hook.reply = 404
+    (event_id,) = customer.publish()
+    assert endpoint.settled() and "one click sends it again" in search(event_id)
+    endpoint.patch(mode="test")
+    assert "one click" not in (found := search(event_id)) and "Change the mode back" in found
+    customer.set_plan("free")
+    assert "one click" not in (found := search(event_id)) and "on the free plan" in found
+
+
+def test_a_failed_resend_is_shown_beside_the_arrival(customer, endpoint, hook, search):
+    customer.publish()
+    first, hook.reply = endpoint.settled(), 404
+    endpoint.post(f"deliveries/{first['id']}/resend")
+    found = search(endpoint.settled(2)["id"])
+    assert all(words in found for words in ("answered 200", "does not know this path"))
+
+
+def test_a_correlation_id_is_found_as_it_was_published(customer, search):
+    for correlation_id in ("<abc@mail.example>", "'4711'", "a  b"):
+        assert customer.publish(correlation_id=correlation_id)[0] in search(correlation_id)
+
+
+def test_the_consoles_language_is_its_own_and_switching_it_keeps_the_page(service):
+    support, page = at_console(service, "support"), "/console/search?q=a*(b)"
+    support.get(service.customer(language="fr").sign_in_link())
+    assert "Nothing found" in support.get(page).text
+    assert "Nichts gefunden" in support.submit(page, "/console/language", language="de", next=page).text

@@ -39,6 +39,7 @@ def test_on_the_free_plan_the_platform_reads_but_sends_nothing(service, customer
     theirs = for_account(service, customer, {"id": endpoint.id, "secret": None})
     assert theirs.get()["id"] == endpoint.id
     assert theirs.post("test", expect=403)["code"] == "plan_required"
+    assert theirs.patch(enabled=False)["enabled"] is False
 
 
 def test_the_list_of_accounts_pages_through_all_customers(service):

@@ -91,6 +91,8 @@ def test_their_own_failures_raise_nothing_and_they_are_recovered_like_any(servic
     own.post("test", type="delivery.exhausted")
     broken.wait(7), pause(0.3)
     assert heard(ear, 3) == ["endpoint.created"] * 3
+    newest, *_earlier = service.platform.get(f"{PATH}/audit").json()["entries"]
+    assert (newest["action"], newest["target"]) == ("recovery.started", own.id)
     assert len(own.deliveries(event_type="endpoint.created")) == 6
 
 

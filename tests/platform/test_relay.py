@@ -9,8 +9,9 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
+from app.core import ids
 from tests.support.basics import new_id, wait_for
-from tests.support.service import ROOT, EventSource
+from tests.support.service import ROOT, Api, EventSource
 
 FOLDER = ROOT / "docs" / "outbox"
 
@@ -70,6 +71,8 @@ def test_bad_items_an_oversized_batch_and_a_crash_lose_and_repeat_nothing(servic
         '{"id": 1, "id": 2}',
         json.dumps({"data": "x" * 3_000_000}),
         None,
+        customer.event(data={"a\x00b": 1, "\ud800": 2}),
+        customer.event(data={"a\x00b": 1}),
     ]
     assert len("".join(padded)) > 2 * 1024 * 1024
     outbox.add(*padded[:10], *bad, *padded[10:])
@@ -128,6 +131,15 @@ def test_after_a_restore_it_sends_accounts_erasures_and_events_again(make_servic
     outbox.add(None, method="DELETE", path=f"/accounts/{staying.id}/subjects/{document}")
     outbox.add(None, method="DELETE", path=f"/accounts/{leaving.id}")
 
+    key = {
+        "name": "Shop",
+        "mode": "live",
+        "scopes": ["webhooks:manage"],
+        "prefix": "k",
+        "token_sha256": ids.digest("k"),
+    }
+    outbox.add(key, path=f"/accounts/{staying.id}/api-keys")
+
     def is_up_to_date():
         accounts = {account["id"] for account in service.platform.get("/platform/accounts").json()["accounts"]}
         return (accounts, stored(service, staying), stored(service, joining)) == (
@@ -139,13 +151,17 @@ def test_after_a_restore_it_sends_accounts_erasures_and_events_again(make_servic
     with outbox.relay(service):
         wait_for(outbox.is_empty)
         assert is_up_to_date()
+        key_id = Api(service.url, "k").get("/api-keys/current").json()["key"]["id"]
+        outbox.add(None, method="DELETE", path=f"/accounts/{staying.id}/api-keys/{key_id}")
+        wait_for(outbox.is_empty)
         service.stop()
         service.settings["database_url"] = url = new_database()
         del service.engine
         subprocess.run([programs / "psql", "-q", url], input=dump.stdout, capture_output=True, check=True)
         assert len(stored(service, staying)) == 2
         service.serve()
-        wait_for(is_up_to_date)
-        wait_for(outbox.is_empty)
+        wait_for(lambda: outbox.database.execute("SELECT FROM webhook_restores").rowcount and outbox.is_empty())
+        assert is_up_to_date()
     assert len(service.platform.get("/platform/restores").json()["restores"]) == 1
     assert outbox.column("error", "error IS NOT NULL") == []
+    Api(service.url, "k").get("/api-keys/current", expect=401)

@@ -146,3 +146,12 @@ def test_the_state_is_as_if_the_withdrawn_events_had_never_come(service, custome
         assert state_of(customer, whole) == state_of(customer, without)
 
     check()
+
+
+def test_a_wrong_time_in_the_future_no_longer_holds_back_later_events(service, customer):
+    data = {"document_id": (document := new_id())}
+    (wrong,) = customer.publish(data=data, created_at=from_now(minutes=4))
+    customer.publish(type="document.failed", data=data)
+    withdraw(service, wrong)
+    customer.publish(type="document.completed", data=data, created_at=from_now(seconds=20))
+    assert state_of(customer, document)[0] == "signed"

@@ -53,6 +53,7 @@ def _add_for_the_platform() -> None:
     op.add_column("events", sa.Column("state_before", TEXT))
     op.add_column("deliveries", _flag("is_withdrawn"))
     op.add_column("endpoints", _flag("is_reported_failing"))
+    op.add_column("endpoints", _flag("is_kept_off"))
     op.execute("UPDATE endpoints SET is_reported_failing = true WHERE disabled_reason IS NOT NULL")
     op.add_column("erasures", sa.Column("account_id", TEXT))
     op.create_table(
@@ -86,6 +87,7 @@ def _add_console() -> None:
     )
     with op.batch_alter_table("recoveries") as recoveries:
         recoveries.add_column(sa.Column("sweep_pk", NUMBER))
+        recoveries.add_column(_flag("takes_all_since"))
         recoveries.create_foreign_key("fk_recoveries_sweep_pk", "sweeps", ["sweep_pk"], ["pk"], ondelete="CASCADE")
 
 
