@@ -20,14 +20,16 @@ blueprint = gate.pages("deliveries", f"{visitor.HOME}/<endpoint_id>/zustellungen
 def show(endpoint_id: str, delivery_id: str) -> ResponseReturnValue:
     endpoint = find(endpoint_id)
     delivery = log.get(visitor.actor(), endpoint, delivery_id)
+    # These two may read the delivery anew, so its attempts come after them.
+    deciding, related = log.deciding_for(endpoint, delivery), log.related(endpoint, delivery.published_as)
     return render_template(
         "deliveries/show.html",
         endpoint=endpoint,
         delivery=delivery,
-        deciding=log.deciding_for(endpoint, delivery),
+        deciding=deciding,
         wait=waits.of(endpoint, [delivery]).get(delivery.pk),
         attempts=log.attempts_of(delivery),
-        others=[other for other in log.related(endpoint, delivery.published_as) if other != delivery],
+        others=[other for other in related if other != delivery],
         most_attempts=len(profile.current().delivery.retry_delays) + 1,
         now=clock.now(),
     )

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from app.core import clock
+from app.history import log
 from app.housekeeping import erasure
 from tests.support.basics import pause, wait_for
 from tests.support.pages import signed_in, text_of
@@ -198,3 +199,16 @@ def test_a_copy_and_a_dead_letter_older_than_the_log_are_found(service, customer
     for term in (dead["event_id"], dead["id"], dead["payload"]["data"]["document_id"]):
         for page in (EVENTS, FAILURES, endpoint.page):
             assert f"document.sent {dead['event_id']}" in read(f"{page}?q={term}")
+
+
+def test_a_delivery_that_ends_while_its_page_is_made_shows_its_attempt(service, customer, endpoint, hook, monkeypatch):
+    def related_once_it_has_arrived(*asked, related=log.related):
+        gate.open()
+        wait_for(lambda: not service.sql("SELECT 1 FROM waiting"))
+        return related(*asked)
+
+    hook.reply = gate = Gate()
+    customer.publish()
+    monkeypatch.setattr(log, "related", related_once_it_has_arrived)
+    page = text_of(signed_in(customer).get(f"{endpoint.page}/zustellungen/{endpoint.deliveries()[0]['id']}"))
+    assert "Delivered" in page and "HTTP 200" in page
