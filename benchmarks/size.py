@@ -109,7 +109,7 @@ def _measure_log(site, customers):
         "search by document id": f"/search?q={newest['payload']['data']['document_id']}",
         "search by delivery id": f"/search?q={newest['id']}",
         "search by address": f"/search?q={customers[0].email}",
-        "search by host": f"/search?q={endpoint.get()['url']}",
+        "search by host": f"/search?q={endpoint.get()['url'].split('/')[2]}",
         "search that finds nothing": "/search?q=order-4711",
         "an account's log page": f"/accounts/{customers[0].id}{endpoint.page}",
         "audit trail": "/audit",

@@ -72,6 +72,7 @@ def _call_off(delivery: Delivery, tally: Tally) -> bool:
         if row.lease is not None:
             row.is_cancelled = True
             return False
+        db.session.flush()
         fates.end([fates.Entry.of(delivery)], Code.WITHDRAWN, tally)
     elif delivery.failed and delivery.decides:
         delivery.earlier_error, delivery.last_error = delivery.attempt_error, Code.WITHDRAWN.value

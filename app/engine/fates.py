@@ -44,11 +44,12 @@ class _Ended(NamedTuple):
 _END = bulk.Statement(
     _Ended,
     f"""UPDATE deliveries SET failed = true, failed_at = r.now, next_attempt_at = NULL,
-            dead_letter = decides AND CASE r.reason
-                WHEN '{Code.CANCELLED}' THEN false WHEN '{Code.WITHDRAWN}' THEN false
+            dead_letter = decides AND NOT is_withdrawn AND CASE r.reason
+                WHEN '{Code.CANCELLED}' THEN false
                 WHEN '{Code.REPLAY_STOPPED}' THEN (SELECT was_dead FROM waiting WHERE delivery_pk = r.pk)
                 ELSE true END,
-            earlier_error = COALESCE(last_error, earlier_error), last_error = r.reason {{FROM r}}
+            earlier_error = COALESCE(last_error, earlier_error),
+            last_error = CASE WHEN is_withdrawn THEN '{Code.WITHDRAWN}' ELSE r.reason END {{FROM r}}
         WHERE deliveries.pk = r.pk""",
 )
 _ENTRIES = bulk.Query(

@@ -28,6 +28,8 @@ from app.endpoints.controls import Controls
 from app.endpoints.models import Endpoint
 from app.engine import policy
 from app.engine import publish as engine
+from app.actions import withdrawing
+from app.engine import hold
 from app.engine.attempt import Result
 from app.engine.models import Attempt, Delivery, Fate, Stage, Waiting
 from app.engine.room import Room
@@ -98,6 +100,7 @@ class Deliveries(RuleBasedStateMachine):
         self.published, self.got, self.dismissed = set(), set(), set()
         self.leases, self.finished, self.dismissal_id = [], {}, None
         self.accepted, self.dismissed_before_replay, self.last_start = [], set(), 0
+        self.withdrawn = set()
 
     @initialize(ordered=st.booleans())
     def begin_with_work(self, ordered):
@@ -125,6 +128,7 @@ class Deliveries(RuleBasedStateMachine):
             .where(Waiting.endpoint_pk == endpoint.pk, Delivery.kind != "test")
         ).all()
         for lease in leases:
+            assert not hold.current() and lease.delivery.published_as not in self.withdrawn
             if endpoint.rate_limit:
                 assert lease.starts_at - self.last_start >= clock.SECOND / endpoint.rate_limit
                 self.last_start = lease.starts_at
@@ -152,6 +156,17 @@ class Deliveries(RuleBasedStateMachine):
         with suppress(Conflict):
             cancelling.cancel(self.actor, self.endpoint, self.any_delivery(data).id)
 
+    @precondition(lambda self: self.published)
+    @rule(data=st.data())
+    def withdraw(self, data):
+        if (event_id := self.any_delivery(data).published_as) in self.published:
+            assert bool(withdrawing.withdraw(event_id).arrived) == (event_id in self.got)
+            self.withdrawn.add(event_id)
+
+    @rule(is_on=st.sampled_from([False, False, True]))
+    def hold_all(self, is_on):
+        hold.switch(is_on)
+
     @rule(stops=st.booleans())
     def replay(self, stops):
         pending = {one.published_as for one in self.deliveries() if one.status == "pending"}
@@ -166,7 +181,7 @@ class Deliveries(RuleBasedStateMachine):
         for one in self.deliveries():
             was_dismissed = one.published_as in self.dismissed_before_replay
             if one.decides and (
-                one.last_error == "cancelled" or (one.last_error == "replay_stopped" and was_dismissed)
+                one.last_error in ("cancelled", "withdrawn") or (one.last_error == "replay_stopped" and was_dismissed)
             ):
                 self.dismissed.add(one.published_as)
 
@@ -310,6 +325,7 @@ class Deliveries(RuleBasedStateMachine):
         """From any state, one click and a working receiver bring home every event that was not dismissed."""
         try:
             self.change_plan("paid")
+            self.hold_all(False)
             self.kill_worker()
             # What a stopped replay had in flight becomes a dead letter in the first round.
             for _round in range(2):
@@ -333,6 +349,16 @@ def test_in_any_order_of_events_nothing_is_lost_and_every_view_tells_the_same(ti
     run_state_machine_as_test(
         lambda: Deliveries(time), settings=settings(max_examples=EXAMPLES, stateful_step_count=30)
     )
+
+
+def test_a_withdrawn_event_whose_worker_died_is_no_dead_letter_of_a_disabled_endpoint(time):
+    actor, endpoint = new_endpoint()
+    (event_id,) = publish(actor, 1)
+    (lease,) = turn([], Room(10, 10, 10))
+    withdrawing.withdraw(event_id)
+    turn([Result(lease, clock.now_micros(), clock.now_micros(), 0, None, own_fault="no way out")], Room(0, 0, 0))
+    switching.update_endpoint(endpoint, enabled=False)
+    assert [(one.last_error, one.dead_letter) for one in rows(select(Delivery))] == [("withdrawn", False)]
 
 
 def test_the_late_result_of_a_stalled_worker_overwrites_nothing(time):
