@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 _AT_ONCE = 500
 _MOST_LISTED = 10
+# Adding zero makes the planner begin with what waits, and not with the log.
+_WAITING_ONE = Waiting.delivery_pk + 0
 
 
 @dataclass
@@ -48,7 +50,7 @@ def awaiting_retry(sweep: Sweep) -> Select[Waiting, Delivery]:
     return select(Waiting, Delivery).where(
         Waiting.stage != Stage.LEASED,
         Waiting.due_at > clock.now(),
-        Delivery.pk == Waiting.delivery_pk,
+        Delivery.pk == _WAITING_ONE,
         Delivery.attempts > 0,
         dead_letters.failed_in(sweep),
     )
@@ -134,7 +136,7 @@ def progress(sweep: Sweep) -> Progress:
         Waiting.endpoint_pk.in_(select(Recovery.endpoint_pk).where(its_own)),
         Waiting.home_stage == Stage.RECOVERY,
         Waiting.replay_pk.is_(None),
-        Delivery.pk == Waiting.delivery_pk,
+        Delivery.pk == _WAITING_ONE,
         Delivery.attempts == 0,
     )
     left = sum(int(db.session.scalar(query) or 0) for query in (unqueued, untried))
@@ -148,7 +150,7 @@ def not_arrived(sweep: Sweep) -> int:
         dead = (Delivery.endpoint_pk.in_(pks), Delivery.dead_letter, dead_letters.ended_since(sweep))
         retrying = (
             Waiting.endpoint_pk.in_(pks),
-            Delivery.pk == Waiting.delivery_pk,
+            Delivery.pk == _WAITING_ONE,
             Delivery.last_attempt_at >= sweep.since,
         )
         count += sum(db.session.scalar(select(func.count()).where(*which)) or 0 for which in (dead, retrying))

@@ -5,11 +5,13 @@ import re
 import pytest
 from sqlalchemy import event
 
-from app.actions import replaying
+from app import audit
+from app.actions import replaying, sweeping
+from app.core import clock
 from app.engine import fates, ordering
 from app.engine.models import Stage
 from app.events import intake
-from app.history import dead_letters, log
+from app.history import dead_letters, incidents, log, search
 from app.storage.database import db, sqlite_driver, write
 from tests.delivery.test_state_machine import new_endpoint, publish
 
@@ -46,6 +48,20 @@ def test_the_log_is_read_along_the_narrowest_index(app_context, filters, index):
     plan = [row[3] for row in sqlite_driver(db.session.connection()).execute(f"EXPLAIN QUERY PLAN {statement}", values)]
     assert any(index in step for step in plan), "\n".join(plan)
     assert not any(step.startswith(("SCAN deliveries", "SCAN events")) for step in plan), plan
+
+
+def test_the_console_reads_no_more_of_a_long_log_than_of_a_short_one(app_context):
+    (actor, endpoint), asked = new_endpoint(), []
+    (event_id,) = publish(actor, 1)
+    audit.record(audit.Action.ENDPOINT_DISABLED, actor.account.pk, endpoint.id)
+    sweep = sweeping.plan(clock.EPOCH, None, None, retries=True, recovers=True)
+    sweeping.start(sweep, incidents.Findings([endpoint.pk]))
+    event.listen(db.engine, "before_cursor_execute", lambda *call: asked.append(call[2:4]))
+    incidents.dry_run(sweep), incidents.progress(sweep), incidents.not_arrived(sweep), search.anything(event_id)
+    driver = sqlite_driver(db.session.connection())
+    steps = [row[3] for statement, values in asked for row in driver.execute(f"EXPLAIN QUERY PLAN {statement}", values)]
+    scans = [step for step in steps if step.startswith(("SCAN deliveries", "SCAN events")) or "AUTOMATIC" in step]
+    assert len(steps) > 20 and [step for step in scans if "ix_deliveries_dead_" not in step] == []
 
 
 def test_publishing_looks_for_earlier_tries_by_the_events_id(app_context):

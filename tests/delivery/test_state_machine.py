@@ -21,15 +21,13 @@ from sqlalchemy import select
 
 from app import accounts, endpoints
 from app.accounts.models import Actor
-from app.actions import cancelling, dismissal, recovery, replaying, resending, switching, testing
+from app.actions import cancelling, dismissal, recovery, replaying, resending, switching, testing, withdrawing
 from app.core import clock
 from app.core.errors import Conflict, PlanRequired
 from app.endpoints.controls import Controls
 from app.endpoints.models import Endpoint
-from app.engine import policy
+from app.engine import hold, policy
 from app.engine import publish as engine
-from app.actions import withdrawing
-from app.engine import hold
 from app.engine.attempt import Result
 from app.engine.models import Attempt, Delivery, Fate, Stage, Waiting
 from app.engine.room import Room
