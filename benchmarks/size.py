@@ -88,7 +88,7 @@ def _measure_log(site, customers):
     site.publish(customers, 30_000)
     with site.workers():
         site.wait_for_arrivals(30_000)
-    results = {"time per delivery": 1000 / site.nginx.steady_rate()}
+    results = {"time per delivery": (1000 / site.nginx.steady_rate(),) * 2}
     visitor, endpoint = signed_in(customers[0]), customers[0].only_endpoint
     newest, week_ago = endpoint.deliveries(limit=1)[0], time.strftime("%F", time.gmtime(time.time() - 7 * 86400))
     for name, path in {
@@ -101,7 +101,7 @@ def _measure_log(site, customers):
         "search by document id": f"{endpoint.page}?q={newest['payload']['data']['document_id']}",
         "endpoint list": "/profil/webhooks",
     }.items():
-        results[name] = _milliseconds(lambda path=path: visitor.get(path))
+        results[name] = _timed(visitor, lambda path=path: visitor.get(path))
     admin = at_console(site.service)
     for name, path in {
         "overview": "?period=week",
@@ -114,14 +114,17 @@ def _measure_log(site, customers):
         "an account's log page": f"/accounts/{customers[0].id}{endpoint.page}",
         "audit trail": "/audit",
     }.items():
-        results[f"console, {name}"] = _milliseconds(lambda path=path: admin.get(f"/console{path}"))
+        results[f"console, {name}"] = _timed(visitor, lambda path=path: admin.get(f"/console{path}"))
     asked = admin.hidden_fields("/console/incidents") | {"since": "2020-01-01", "recovers": "y", "retries": "y"}
-    results["console, dry run"] = _milliseconds(lambda: admin.post("/console/incidents", data=asked))
+    results["console, dry run"] = _timed(visitor, lambda: admin.post("/console/incidents", data=asked))
     return results
 
 
-def _milliseconds(ask):
-    return statistics.median(ask().elapsed.total_seconds() * 1000 for _ in range(25))
+def _timed(visitor, ask):
+    """Milliseconds, and the same as a multiple of a page that reads no log. That takes out the machine's drift."""
+    pairs = [(ask().elapsed, visitor.get("/profil/konto").elapsed) for _ in range(25)]
+    milliseconds = statistics.median(page.total_seconds() * 1000 for page, _plain in pairs)
+    return milliseconds, statistics.median(page / plain for page, plain in pairs)
 
 
 def log_size(rig, report):
@@ -131,8 +134,9 @@ def log_size(rig, report):
         small = _measure_log(site, customers)
         _fill(site, 2_700_000, start=now - 29 * DAY, end=now - DAY)
         large = _measure_log(site, customers)
-    for name, before in small.items():
-        report.add(f"3,000,000 against 300,000: {name} ({before:.3g} ms)", large[name] / before, "×", "<=", 1.5)
+    for name, (milliseconds, before) in small.items():
+        measure = f"3,000,000 against 300,000: {name} ({milliseconds:.3g} ms)"
+        report.add(measure, large[name][1] / before, "×", "<=", 1.5)
 
 
 def purge(rig, report):
