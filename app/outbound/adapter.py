@@ -10,6 +10,7 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from app.core import sockets
+from app.outbound import sessions
 from app.outbound.dialer import Dialer
 from app.outbound.outcome import AttemptFailed, Code
 from app.outbound.response import ClosedUnanswered, Response
@@ -63,7 +64,8 @@ class Connection:
         """Close it after a good exchange. Under TLS 1.3, the session's ticket came with the first answer."""
         # Python refuses a session or a certificate that is huge or odd. That is no failure of the exchange.
         with suppress(ValueError, OSError):
-            if not self.sock.session_reused and (ticket := self.sock.session) and (ticket.has_ticket or ticket.id):
+            is_worth_keeping = sessions.CAN_BE_KEPT and not self.sock.session_reused
+            if is_worth_keeping and (ticket := self.sock.session) and (ticket.has_ticket or ticket.id):
                 self._sessions.keep(self.route, Session(ticket, verified_until(self.sock, self._opened_at)))
         self.close()
 

@@ -1,12 +1,15 @@
 """TLS sessions to resume, which spares both ends the certificates."""
 
 import ssl
+import sys
 import time
 from collections import OrderedDict
 from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+# Other releases of Python leak a copy of the session each time that it is read (gh-116810), so they resume none.
+CAN_BE_KEPT = sys.version_info >= (3, 13, 1) or (3, 12, 7) <= sys.version_info < (3, 13)
 MOST_SESSIONS = 2500
 _LONGEST_SECONDS = 3600
 

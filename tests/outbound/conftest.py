@@ -6,7 +6,9 @@ from app.outbound.sender import Sender
 
 
 @pytest.fixture
-def make_sender(dns, ca_file):
+def make_sender(dns, ca_file, monkeypatch):
+    # These few sessions may leak, so that resuming is tested on every Python.
+    monkeypatch.setattr("app.outbound.sessions.CAN_BE_KEPT", True)
     made = []
 
     def make(headers=None, **settings):

@@ -78,3 +78,10 @@ def test_sessions_and_looked_up_names_are_bounded(send, start_receiver, monkeypa
     hooks = [noting_resumption(receiver, resumed, f"{name}.hooks.test") for name in "abc"]
     assert [send(hook.url).status for hook in (*hooks, hooks[2], hooks[0])] == [200] * 5
     assert resumed == [False, False, False, True, False]
+
+
+def test_a_python_that_leaks_sessions_keeps_none(send, start_receiver, monkeypatch):
+    monkeypatch.setattr(sessions, "CAN_BE_KEPT", False)
+    resumed = []
+    hook = start_receiver().hook(lambda request: resumed.append(request.connection.session_reused) or CLOSING)
+    assert [send(hook.url).code for _ in range(2)] == [None, None] and resumed == [False, False]
