@@ -52,7 +52,7 @@ def test_a_url_with_two_hosts_follows_a_failover(make_local, postgresql, hook):
         service = make_local(database_url=f"postgresql://ratum@{hosts}/{name}?target_session_attrs=read-write")
         customer = service.customer()
         endpoint = customer.endpoint(hook.url)
-        wait_for(lambda: service.sql("SELECT 1 FROM pulse WHERE life != ''"))
+        assert service.platform.get("/platform/restores").json() == {"restores": []}
         service.stop_workers()
         published = customer.publish()
         primary.stop()
