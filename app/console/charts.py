@@ -36,7 +36,6 @@ class Cause(NamedTuple):
 
 class Picture(NamedTuple):
     slices: Sequence[Slice]
-    minutes_each: int
     attempts: Counter[str]
     causes: list[Cause]
     rate: Plot
@@ -68,7 +67,6 @@ def lay_out(slices: Sequence[Slice], width: timedelta) -> Picture:
 
     return Picture(
         slices,
-        minutes,
         sum((one.attempts for one in slices), Counter[str]()),
         causes,
         _stacked(
