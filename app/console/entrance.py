@@ -3,11 +3,10 @@
 from flask import Blueprint, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
 
-from app import web
 from app.accounts import console_passes
+from app.console import gate
 from app.core import ids
-from app.core.errors import FormExpired, LinkExpired
-from app.dashboard import gate as dashboard
+from app.core.errors import LinkExpired
 from app.dashboard.sign_in_pages import USED_UP
 
 blueprint = Blueprint("console_entrance", __name__, url_prefix=console_passes.PATH)
@@ -37,9 +36,7 @@ def by_link() -> ResponseReturnValue:
 def sign_out() -> ResponseReturnValue:
     """It is the same every time."""
     if request.method == "POST":
-        web.read_body()
-        if not dashboard.has_its_tokens():
-            raise FormExpired(dashboard.EXPIRED)
+        gate.read_form()
         _end_sign_in()
         return redirect(url_for(".sign_out"))
     if console_passes.by_token(session.get("console", "")):

@@ -11,14 +11,18 @@ from app.dashboard import gate as dashboard
 from app.dashboard import submissions, visitor
 
 
+def read_form() -> None:
+    web.read_body()
+    if not dashboard.has_its_tokens():
+        raise FormExpired(dashboard.EXPIRED)
+
+
 def admit(*, admins_only: bool = False) -> ResponseReturnValue | None:
     if not visitor.require_staff().is_admin and admins_only:
         raise Forbidden(Text("Only an admin can do this."))
     if request.method != "POST":
         return None
-    web.read_body()
-    if not dashboard.has_its_tokens():
-        raise FormExpired(dashboard.EXPIRED)
+    read_form()
     g.is_submission = True
     return submissions.first_answer()
 
