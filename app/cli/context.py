@@ -55,7 +55,9 @@ def service(
     with flask_app.app_context():
         try:
             if migrate or (create and schema.is_empty()):
-                schema.migrate()
+                from app.storage import migrating
+
+                migrating.migrate()
             schema.require_current()
             ownership.require_own_database(claim=claim)
             audit.sign(audit.Who(_operator(), "command"))

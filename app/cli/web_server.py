@@ -16,6 +16,7 @@ from gunicorn.workers.ggevent import GeventWorker
 
 from app.api.express import Express
 from app.cli import context, processes
+from app.core import sockets
 from app.core.logs import LibraryLogs
 from app.core.settings import Settings
 from app.endpoints import receiver_check
@@ -63,7 +64,7 @@ class _Worker(GeventWorker):
                     return bool(received)
                 deadline = 0
                 if len(sock.recv(answered.request_bytes)) == answered.request_bytes:
-                    sock.sendall(answered.response)
+                    sockets.send_all(sock, answered.response)
                     deadline = 0 if answered.closes else time.monotonic() + _IDLE_SECONDS
             if not self.alive or time.monotonic() > deadline:
                 return False

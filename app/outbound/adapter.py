@@ -89,7 +89,7 @@ class Connection:
     def _exchange(self, request: bytes) -> Response:
         # A receiver that hangs up while we still write may have left its answer, or a TLS alert, to be read.
         with suppress(OSError):
-            self.sock.sendall(request)
+            sockets.send_all(self.sock, request)
         return Response(self.sock)
 
 

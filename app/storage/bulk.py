@@ -7,13 +7,14 @@ statement whose result nobody waits for travels with the next one.
 
 import re
 from collections.abc import Callable, Iterable
-from itertools import starmap
+from functools import partial
+from itertools import chain, starmap
 from operator import attrgetter, itemgetter
 from typing import Any, Generic, TypeVar, get_args, get_type_hints
 
 import orjson
 
-from app.storage.database import db, held_back, is_writing, sqlite_driver
+from app.storage.database import current_connection, held_back, is_writing, sqlite_driver
 
 Row = TypeVar("Row")
 Found = TypeVar("Found")
@@ -22,13 +23,15 @@ _SQL_TYPES = {int: "bigint", str: "text", bool: "boolean"}
 
 
 class Statement(Generic[Row]):
-    def __init__(self, row_type: type[Row], sql: str) -> None:
+    def __init__(self, row_type: type[Row], sql: str, for_sqlite: str | None = None) -> None:
         hints = get_type_hints(row_type)
         names = list(hints)
         width = 1 + max(names.index(name) for name in re.findall(r"\br\.(\w+)", sql))
         fields = attrgetter(*names[:width])
         self._values: Callable[[Any], Any] = itemgetter(slice(width)) if issubclass(row_type, tuple) else fields
-        self._sqlite = re.sub(r"\br\.(\w+)", lambda field: f"?{names.index(field[1]) + 1}", re.sub(r"{[^}]*}", "", sql))
+        for_one_row = for_sqlite or re.sub(r"{[^}]*}", "", sql)
+        self._sqlite = re.sub(r"\br\.(\w+)", lambda field: f"?{names.index(field[1]) + 1}", for_one_row)
+        self._finds_rows = for_one_row.lstrip().startswith("SELECT")
         columns = ", ".join(
             f"(fields->>{index})::{_SQL_TYPES[(get_args(hint) or [hint])[0]]} AS {name}"
             for index, (name, hint) in enumerate(list(hints.items())[:width])
@@ -44,7 +47,7 @@ class Statement(Generic[Row]):
         batch = list(map(self._values, rows))
         if not batch:
             return []
-        connection = db.session.connection()
+        connection = current_connection()
         if connection.dialect.name == "postgresql":
             if may_wait and is_writing():
                 held_back(connection).hold(self._postgresql, orjson.dumps(batch))
@@ -53,8 +56,8 @@ class Statement(Generic[Row]):
 
             return postgresql.fetch(connection, self._postgresql, orjson.dumps(batch))
         driver = sqlite_driver(connection)
-        if self._sqlite.lstrip().startswith("SELECT"):
-            return [found for row in batch for found in driver.execute(self._sqlite, row)]
+        if self._finds_rows:
+            return list(chain.from_iterable(map(partial(driver.cursor().execute, self._sqlite), batch)))
         driver.executemany(self._sqlite, batch)
         return []
 
@@ -91,10 +94,10 @@ def found_by(column: str, value: str) -> str:
 
 def insert_each(row_type: type[Row], table: str, on_conflict: str = "") -> Statement[Row]:
     names = list(get_type_hints(row_type))
-    values = ", ".join(f"r.{name}" for name in names)
+    into, values = f"INSERT INTO {table} ({', '.join(names)})", ", ".join(f"r.{name}" for name in names)
+    # With a SELECT, SQLite would first copy each page that the row touches, to be able to undo half a statement.
     return Statement(
-        row_type,
-        f"INSERT INTO {table} ({', '.join(names)}) SELECT {values} {{FROM r}} WHERE true {on_conflict}",
+        row_type, f"{into} SELECT {values} FROM r {on_conflict}", f"{into} VALUES ({values}) {on_conflict}"
     )
 
 

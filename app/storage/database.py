@@ -9,11 +9,11 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from flask import Flask
-from flask_alembic import Alembic
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import BigInteger, Connection, Dialect, Index, Integer, MetaData, String, Text, TypeDecorator, text
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError, ProgrammingError
@@ -45,6 +45,8 @@ _BEGIN_ON_POSTGRESQL = (
     + "".join(f"set_config('{name}', '{value}', true), " for name, value in _WHILE_WRITING.items())
     + f"pg_advisory_xact_lock_shared({SCHEMA_LOCK})",
 )
+# Asking the session for it costs more than a small statement.
+_writing_on: ContextVar[Connection | None] = ContextVar("writing_on", default=None)
 
 
 class Instant(TypeDecorator[datetime]):
@@ -85,7 +87,6 @@ class Model(DeclarativeBase):
 
 
 db = SQLAlchemy(metadata=Model.metadata, session_options={"expire_on_commit": False})
-alembic = Alembic(run_mkdir=False, command_name="")
 
 
 def create_bare_app(settings: Settings) -> Flask:
@@ -105,10 +106,7 @@ def init_app(app: Flask, settings: Settings) -> None:
     app.config["SQLALCHEMY_DATABASE_URI"] = (
         settings.database_url or f"sqlite:///{data_folder.ensure(settings) / data_folder.DATABASE_FILE}"
     )
-    app.config["ALEMBIC"] = {"script_location": "storage/migrations"}
-    app.config["ALEMBIC_CONTEXT"] = {"transactional_ddl": True, "render_as_batch": True}
     db.init_app(app)
-    alembic.init_app(app)
     if settings.uses_postgresql:
         # The driver takes long to load, and one machine has no use for it.
         from app.storage import postgresql
@@ -136,11 +134,15 @@ def is_about_a_lock(error: Exception) -> bool:
 def limit_lock_waits(milliseconds: int) -> None:
     """For the rest of this transaction. On SQLite it has its one lock already."""
     if on_postgresql():
-        held_back(db.session.connection()).hold(f"SELECT set_config('lock_timeout', '{milliseconds}', true)")
+        held_back(current_connection()).hold(f"SELECT set_config('lock_timeout', '{milliseconds}', true)")
 
 
 def on_postgresql() -> bool:
-    return db.engine.dialect.name == "postgresql"
+    return (_writing_on.get() or db.engine).dialect.name == "postgresql"
+
+
+def current_connection() -> Connection:
+    return _writing_on.get() or db.session.connection()
 
 
 def sqlite_driver(connection: Connection) -> sqlite.Connection:
@@ -156,7 +158,7 @@ def held_back(connection: Connection) -> "Pipeline":
 
 
 def is_writing() -> bool:
-    return "after_commit" in db.session.info
+    return _writing_on.get() is not None
 
 
 def begin_write(connection: Connection) -> None:
@@ -178,9 +180,10 @@ def write() -> Iterator[None]:
     if "after_commit" in session.info:
         yield
         return
+    outside = _writing_on.set(connection := session.connection())
     follow_ups = session.info["after_commit"] = []
     try:
-        begin_write(session.connection())
+        begin_write(connection)
         yield
         session.commit()
     except BaseException:
@@ -188,6 +191,7 @@ def write() -> Iterator[None]:
         raise
     finally:
         del session.info["after_commit"]
+        _writing_on.reset(outside)
     for follow_up in follow_ups:
         follow_up()
 

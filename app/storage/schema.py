@@ -1,157 +1,43 @@
-"""Migrations, and the check that database and code belong together.
+"""The check that database and code belong together.
 
 A release has at most one migration, which only adds. So a release also runs on the schema with the next number.
 """
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
 
-from alembic.runtime.migration import MigrationContext
-from flask import current_app
-from sqlalchemy import Connection, event
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import inspect, text
 
 from app.core.errors import SetupError
-from app.storage import indexes, key_check
-from app.storage.database import SCHEMA_LOCK, alembic, begin_write, db, is_about_a_lock, on_postgresql, sqlite_driver
+from app.storage import key_check
+from app.storage.database import db
 
-_MIGRATION_LOCK = 0x726174756D
-# Requests queue behind a migration that waits for a lock. So it soon gives way, and tries again.
-_LOCK_WAIT_MS, _PAUSE_SECONDS, _PATIENCE_SECONDS = 400, 1, 300
-
-
-def _head() -> str:
-    return str(alembic.script_directory.get_current_head())
+MIGRATIONS = Path(__file__).parent / "migrations"
+_KNOWN = {file.name[:4] for file in MIGRATIONS.glob("[0-9]*.py")}
+HEAD = max(_KNOWN)
+NEXT_RELEASE = f"{int(HEAD) + 1:04d}"
 
 
-def _next_release() -> str:
-    return f"{int(_head()) + 1:04d}"
+def revision() -> str | None:
+    if not inspect(db.session.connection()).has_table("alembic_version"):
+        return None
+    found: str | None = db.session.scalar(text("SELECT version_num FROM alembic_version"))
+    return found
 
 
-def _refuse_newer(revision: str | None) -> None:
-    if revision not in {None, _next_release(), *(one.revision for one in alembic.script_directory.walk_revisions())}:
+def refuse_newer(found: str | None) -> None:
+    if found not in {None, NEXT_RELEASE, *_KNOWN}:
         raise SetupError(
-            f"The database has schema {revision}, which is newer than this release. "
+            f"The database has schema {found}, which is newer than this release. "
             "Install the release that migrated it, or restore a backup."
         )
 
 
-def migrate() -> None:
-    """Bring the tables up to date in one transaction, and then their indexes. Any number may try at once."""
-    if revision := _revision():
-        _refuse_newer(revision)
-        # A migration may encrypt, and must not do so under the wrong key.
-        key_check.require_matching_key()
-    if on_postgresql():
-        _migrate_postgresql()
-    elif _revision() != _next_release():
-        _change_tables()
-        indexes.build_on_sqlite()
-    key_check.require_matching_key()
-
-
-@contextmanager
-def _without_limits(connection: Connection) -> Iterator[Connection]:
-    """With its checks and time limits off, it must not go back to the pool."""
-    try:
-        if on_postgresql():
-            driver: Any = connection.connection.driver_connection
-            driver.patience_seconds = None
-        yield connection
-    finally:
-        connection.invalidate()
-
-
-def _migrate_postgresql() -> None:
-    with db.engine.connect() as guard, _without_limits(guard), db.engine.connect() as builder, _without_limits(builder):
-        guard.exec_driver_sql("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0")
-        # An index build waits for every snapshot, so nobody may wait for this lock within a statement. The second
-        # statement keeps the driver from preparing the first, which would hold on to its snapshot.
-        while not guard.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock({_MIGRATION_LOCK}); SELECT").scalar():
-            time.sleep(_PAUSE_SECONDS / 5)
-        give_up_at = time.monotonic() + _PATIENCE_SECONDS
-        while _revision() not in (_head(), _next_release()):
-            try:
-                _change_tables()
-            except OperationalError as error:
-                if not is_about_a_lock(error):
-                    raise
-                if time.monotonic() > give_up_at:
-                    raise SetupError(
-                        "Another session, such as a dump, has held a table for 5 minutes. Nothing was changed."
-                    ) from None
-                time.sleep(_PAUSE_SECONDS)
-        if _revision() == _head():
-            indexes.build_on_postgresql(builder)
-
-
-def _change_tables() -> None:
-    with current_app.app_context():
-        context = alembic.migration_context
-        assert context.connection is not None
-        with _without_limits(context.connection) as connection:
-            (_begin_on_postgresql if on_postgresql() else _begin_on_sqlite)(connection)
-            _refuse_newer(context.get_current_revision())
-            alembic.upgrade()
-
-
-def _begin_on_postgresql(connection: Connection) -> None:
-    connection.exec_driver_sql(
-        f"""BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = {_LOCK_WAIT_MS};
-            SELECT pg_advisory_xact_lock({SCHEMA_LOCK})"""
-    )
-
-
-def _begin_on_sqlite(connection: Connection) -> None:
-    """SQLite changes a table by copying it and dropping the old one.
-
-    With foreign keys on, that drop deletes the children. It also forgets which keys were used, and the
-    log, which has no foreign keys, would pass from a deleted endpoint to the next new one.
-    """
-    driver = sqlite_driver(connection)
-    driver.execute("PRAGMA foreign_keys = OFF")
-    begin_write(connection)
-
-    def never_reusing_keys() -> dict[str, bool]:
-        tables = driver.execute("SELECT name, sql LIKE '%AUTOINCREMENT%' FROM sqlite_master WHERE type = 'table'")
-        return dict(tables.fetchall())
-
-    before, changes = never_reusing_keys(), driver.total_changes
-    last_keys = driver.execute("SELECT name, seq FROM sqlite_sequence").fetchall() if any(before.values()) else []
-
-    # Alembic commits as part of its upgrade.
-    @event.listens_for(connection, "commit")
-    def before_commit(_connection: Connection) -> None:
-        if driver.total_changes == changes:
-            return
-        for table, is_kept in never_reusing_keys().items():
-            if before.get(table) and not is_kept:
-                raise SetupError(f"The migration would let {table} reuse keys; it lacks sqlite_autoincrement.")
-        for table, key in last_keys:
-            driver.execute("DELETE FROM sqlite_sequence WHERE name = ? AND seq <= ?", (table, key))
-            driver.execute(
-                "INSERT INTO sqlite_sequence SELECT ?1, ?2 WHERE ?1 NOT IN (SELECT name FROM sqlite_sequence)",
-                (table, key),
-            )
-        if orphan := driver.execute("PRAGMA foreign_key_check").fetchone():
-            raise SetupError(
-                f"The migration would leave rows of {orphan[0]} without their {orphan[2]}. Nothing was changed."
-            )
-
-
-def _revision() -> str | None:
-    return MigrationContext.configure(db.session.connection()).get_current_revision()
-
-
 def require_current() -> None:
-    revision = _revision()
-    _refuse_newer(revision)
-    if revision not in (_head(), _next_release()):
+    refuse_newer(found := revision())
+    if found not in (HEAD, NEXT_RELEASE):
         raise SetupError("The database is not migrated. Run `ratum-webhooks migrate`.")
     key_check.require_matching_key()
 
 
 def is_empty() -> bool:
-    return _revision() is None
+    return revision() is None

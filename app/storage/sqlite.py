@@ -39,7 +39,8 @@ class Connection(sqlite3.Connection):
         self._execute_when_free("PRAGMA journal_mode = WAL")
         self.executescript(
             "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
-            "PRAGMA secure_delete = ON; PRAGMA cache_size = -16000;"
+            # Any other connection's commit empties the cache, so it need only hold the pages of one transaction.
+            "PRAGMA secure_delete = ON; PRAGMA cache_size = -6000;"
             f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_WAL_BYTES};"
         )
 

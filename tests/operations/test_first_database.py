@@ -14,8 +14,9 @@ from app.core import clock
 from app.core.errors import SetupError
 from app.core.settings import load_settings
 from app.engine.models import Delivery
-from app.storage import schema
-from app.storage.database import alembic, begin_write, create_bare_app, db
+from app.storage import migrating, schema
+from app.storage.database import begin_write, create_bare_app, db
+from app.storage.migrating import alembic
 from tests.support.basics import new_id
 from tests.support.pages import Visitor
 from tests.support.receivers import signed_with
@@ -52,9 +53,9 @@ def load_into_first_schema(service, fixture):
     chosen = {name: service.settings.get(name) for name in ("database_url", "secret_key")}
     settings = load_settings(data_dir=service.folder / "data", encryption_keys=fixture["key"], **chosen)
     with create_bare_app(settings).app_context():
-        connection = alembic.migration_context.connection
+        connection = alembic().migration_context.connection
         begin_write(connection)
-        alembic.upgrade("0001")
+        alembic().upgrade("0001")
         connection.commit()
     tables = sqlalchemy.MetaData()
     tables.reflect(service.engine)
@@ -128,7 +129,7 @@ def test_migrating_keeps_every_row_of_every_table(make_service):
     columns, before = all_rows(service)
     assert all(before.values())
     with app.app_context():
-        schema.migrate()
+        migrating.migrate()
     assert all_rows(service, like=columns)[1] == before
     assert service.sql("SELECT copy_of FROM deliveries WHERE copy_of IS NOT NULL") == [
         (EVERY_TABLE["repeat"]["answer"]["payload"]["redelivery_of"],)
@@ -162,7 +163,7 @@ def test_a_stored_cursor_and_a_stored_answer_outlive_the_migration(make_service,
 def test_each_event_of_the_first_database_gets_one_fate_and_is_counted_once(make_service):
     service = make_service(encryption_keys=EVERY_TABLE["key"])
     with load_into_first_schema(service, EVERY_TABLE).app_context():
-        schema.migrate()
+        migrating.migrate()
         # One was delivered and copied, three failed and were recovered, one waits.
         fates = db.session.scalars(
             sqlalchemy.select(Delivery.fate).where(Delivery.endpoint_pk == 1).order_by(Delivery.pk)
@@ -186,7 +187,7 @@ def test_a_retry_that_waited_beside_its_resend_is_ended(make_service, resend, fa
     place["lease"], place["stage"], tables["lanes"][0]["in_flight"] = 1, 2, 1
     service = make_service(encryption_keys=fixture["key"])
     with load_into_first_schema(service, fixture).app_context():
-        schema.migrate()
+        migrating.migrate()
         ended, deciding = (db.session.get(Delivery, pk) for pk in (retry["pk"], 500))
         assert (ended.status, ended.last_error, ended.fate, deciding.fate) == ("failed", "replaced", None, fate)
     assert service.sql("SELECT delivery_pk FROM waiting") == [(500,)] * (resend == "waits")
@@ -195,18 +196,18 @@ def test_a_retry_that_waited_beside_its_resend_is_ended(make_service, resend, fa
 
 @pytest.mark.parametrize("careful", [True, False])
 def test_a_migration_that_rebuilds_sqlites_tables_keeps_every_row_and_key_or_is_refused(
-    make_service, tmp_path, careful
+    make_service, tmp_path, monkeypatch, careful
 ):
     service = make_service(encryption_keys=EVERY_TABLE["key"], database_url=None)
     with load_into_first_schema(service, EVERY_TABLE).app_context():
-        schema.migrate()
-        head = alembic.script_directory.get_current_head()
+        migrating.migrate()
+        head = alembic().script_directory.get_current_head()
     columns, before = all_rows(service)
     scripts = shutil.copytree(ROOT / "app" / "storage" / "migrations", tmp_path / "migrations")
     (scripts / "9000_rebuild.py").write_text(REBUILD_EVERY_TABLE.format(head=head, careful=careful))
     app = create_bare_app(load_settings(data_dir=service.folder / "data", encryption_keys=EVERY_TABLE["key"]))
-    app.config["ALEMBIC"]["script_location"] = str(scripts)
+    monkeypatch.setattr(schema, "MIGRATIONS", scripts)
     with app.app_context(), nullcontext() if careful else pytest.raises(SetupError, match="reuse keys"):
-        schema.migrate()
+        migrating.migrate()
     assert all_rows(service, like=columns)[1] == before
     assert service.sql("SELECT * FROM alembic_version") == [("9000" if careful else head,)]

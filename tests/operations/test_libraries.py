@@ -51,3 +51,9 @@ def test_help_loads_none_of_the_large_libraries(arguments):
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "ratum-webhooks" in run.stdout and "click" in loaded
     assert not loaded & {"gevent", "flask", "sqlalchemy", "pydantic", "babel", "redis", "requests"}
+
+
+def test_a_worker_does_not_load_the_migration_tools():
+    script = "import sys, app.cli.commands, app.cli.processes, app.workers.worker; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True).stdout.split()
+    assert "rq" in loaded and "alembic" not in loaded

@@ -5,7 +5,8 @@ import pytest
 import sqlalchemy
 
 from app.core.settings import load_settings
-from app.storage.database import alembic, begin_write, create_bare_app
+from app.storage.database import begin_write, create_bare_app
+from app.storage.migrating import alembic
 from tests.support import next_release
 from tests.support.basics import wait_for
 from tests.support.pages import at_console, signed_in
@@ -21,11 +22,11 @@ def test_a_migration_only_adds_and_leaves_indexes_to_the_models(tmp_path, revisi
 
     def tables_at(target):
         with app.app_context():
-            begin_write(connection := alembic.migration_context.connection)
-            alembic.upgrade(target)
+            begin_write(connection := alembic().migration_context.connection)
+            alembic().upgrade(target)
             connection.commit()
             (found := sqlalchemy.MetaData()).reflect(connection)
-            return found.tables, getattr(alembic.script_directory.get_revision(target).module, "RETIRED", ())
+            return found.tables, getattr(alembic().script_directory.get_revision(target).module, "RETIRED", ())
 
     (before, _earlier), (after, retired) = tables_at(f"{int(revision) - 1:04d}"), tables_at(revision)
     for name in before.keys() - {*retired}:

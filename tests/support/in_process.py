@@ -21,7 +21,7 @@ from app.accounts import passwords
 from app.core import clock, logs
 from app.core.settings import load_settings
 from app.factory import create_app
-from app.storage import schema
+from app.storage import migrating
 from app.storage.database import Model, begin_write, db, write
 from app.workers import jobs
 from tests.support.service import LOCAL_APPS, Service
@@ -90,9 +90,10 @@ class InProcess(Service):
         with self._as_its_own_process():
             self.app = create_app(load_settings())
         self.app.jinja_env.bytecode_cache = _TEMPLATES
-        self._extensions = dict(self.app.extensions)
         with self.app.app_context():
-            schema.migrate()
+            migrating.alembic()
+            self._extensions = dict(self.app.extensions)
+            migrating.migrate()
             # gevent has not patched this process, so a greenlet that waited for a connection would stop all others.
             db.engine.pool._max_overflow = -1
         self.platform  # noqa: B018  (its key is made now, and kept)
