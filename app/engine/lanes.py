@@ -83,6 +83,11 @@ class LaneState(_Columns):
         """A recovery leaves one slot free, so that a fresh event never waits for it."""
         return max(self.slots - 1, 1)
 
+    def may_have_more(self, now: int) -> bool:
+        """Whether something may be due once a send has finished. If not, it would have been leased or be in line."""
+        is_ready = self.ready_at is not None and self.ready_at <= now
+        return is_ready or self.ordered or self.in_flight >= self.recovery_slots
+
     def opens_at(self, stage: Stage) -> int:
         """From when the deliveries of that stage may go out."""
         if self.is_unsorted:

@@ -92,10 +92,10 @@ _LEASE = bulk.update_each(_Leased, "waiting")
 
 
 def lease_due(locked: dict[int, LaneState], in_line: list[int], room: Room, now: int, tally: Tally) -> list[Lease]:
-    """Lease for the lanes first in line, then for those in `locked` that have a slot free again."""
-    freed, recorded = locked.keys() - set(in_line), set(locked)
+    """For these lanes, in their order. Those in `locked` have had results recorded, and the others are added to it."""
+    recorded = set(locked)
     locked |= lanes.load(pk for pk in in_line if pk not in locked)
-    candidates = [locked[pk] for pk in (*in_line, *freed) if pk in locked and not locked[pk].all_on_hold]
+    candidates = [locked[pk] for pk in in_line if pk in locked and not locked[pk].all_on_hold]
     changed = recorded | _reclaim_expired(candidates, now)
     shares, due = _share_out(candidates, room, now), list[DueDelivery]()
     for lane in candidates:

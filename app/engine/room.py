@@ -60,7 +60,8 @@ class Room:
             new = max(new, 1)
         share = min(wanted, free, self.total, idle + new, self.timing_out if timing_out else wanted)
         if answer_ms >= SLOW_MS:
-            share = min(share, self.slow)
+            # With bursts, a crowd of them would keep opening connections while those of others lie idle.
+            share = min(share, self.slow, max(idle, 1))
         if share <= 0:
             return 0
         self.slow -= share if answer_ms >= SLOW_MS else 0

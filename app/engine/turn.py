@@ -41,10 +41,13 @@ def _turn(results: Sequence[Result], room: Room, only_lane: int | None = None) -
         lanes.lock([only_lane] if only_lane else finished)
         lanes.act_on_notes()
         locked, tally, leases = lanes.load(finished), Tally(), []
+        began = clock.now_micros()
+        freed = [endpoint_pk for endpoint_pk, lane in locked.items() if lane.may_have_more(began)]
         record(results, locked, tally)
         now = clock.now_micros()
         if room.total > 0:
-            leases = lease_due(locked, [only_lane] if only_lane else lanes.lock_ready(now, room), room, now, tally)
+            in_line = [only_lane] if only_lane else lanes.lock_ready(now, room)
+            leases = lease_due(locked, list(dict.fromkeys(in_line + freed)), room, now, tally)
         lanes.save(locked, now)
         tally.save()
     return leases

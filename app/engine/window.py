@@ -106,8 +106,7 @@ class Window:
 
     def _step(self) -> bool:
         """One look, a turn if it is worth it, and the wait after it."""
-        was_woken = self._wake.is_set()
-        self._wake.clear()
+        was_woken = self._bell.answer()
         results, self._finished = self._finished, []
         room = self._room()
         try:

@@ -1,6 +1,7 @@
 from collections import Counter
 from types import SimpleNamespace
 
+import gevent
 import pytest
 
 from app import accounts, endpoints
@@ -10,8 +11,9 @@ from app.engine import policy, window
 from app.engine.room import Room
 from app.engine.turn import turn
 from app.outbound import urls
+from app.storage import bell
 from app.storage.database import write
-from tests.delivery.test_state_machine import new_endpoint, publish
+from tests.delivery.test_state_machine import new_endpoint, publish, result
 from tests.support.basics import new_id, pause, wait_for
 from tests.support.receivers import Gate
 
@@ -142,3 +144,40 @@ def test_quick_endpoints_do_not_get_every_new_connection():
     room = Room(200, 200, 0, new_connections=3, idle_connections=lambda _url: 0)
     shares = [room.take(1, "", answer_ms, first=True, timing_out=False) for answer_ms in [5] * 4 + [300] * 6]
     assert shares == [1] * 8 + [0] * 2
+
+
+@pytest.mark.parametrize(("answer_ms", "idle", "share"), [(8000, 0, 1), (8000, 3, 3), (1999, 0, 8), (5, 0, 8)])
+def test_a_slow_endpoint_uses_its_idle_connections_or_opens_one_in_a_turn(answer_ms, idle, share):
+    room = Room(200, 200, 0, new_connections=48, idle_connections=lambda _url: idle)
+    assert room.take(8, "", answer_ms, first=True, timing_out=False) == share
+
+
+@pytest.mark.parametrize("slots", [2, 8])
+def test_the_turn_that_records_a_result_fills_the_freed_slot(app_context, slots):
+    with write():
+        actor, endpoint = new_endpoint()
+        endpoint.lane.slots = slots
+    publish(actor, 20)
+    first, *others = turn([], Room(50, 50, 50))
+    # A success earns a further slot.
+    assert (len(others), len(turn([result(first, 200)], Room(50, 50, 50)))) == (slots - 1, 2)
+
+
+def test_a_worker_that_has_not_answered_the_bell_leaves_the_next_ring_to_others(make_local, redis_server, monkeypatch):
+    """gevent has not patched this process, so the bell may listen only while a ring waits."""
+
+    def rings_left():
+        gevent.sleep(0.01)
+        return redis_server.client.zcard("ratum:bell")
+
+    monkeypatch.setattr(bell, "_LONGEST_DEAF_SECONDS", 60)
+    with make_local(redis_url=redis_server.url).app.app_context():
+        bell.ring()
+        (busy := bell.Bell()).listen(lambda: None)
+        try:
+            assert rings_left() == 0
+            bell.ring()
+            assert rings_left() == 1
+            assert (busy.answer(), busy.answer(), rings_left(), busy.rung.is_set()) == (True, False, 0, True)
+        finally:
+            busy.stop_listening()
