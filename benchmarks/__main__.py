@@ -1,6 +1,8 @@
 """python -m benchmarks [--database postgresql] [--against COMMAND] [SCENARIO …]"""
 
 import argparse
+import platform
+import ssl
 
 from benchmarks import controls, end_to_end, size, speed
 from benchmarks.first_upgrade import first_upgrade
@@ -36,6 +38,7 @@ if unknown := set(options.scenarios) - SCENARIOS.keys():
     parser.error(f"unknown scenario: {', '.join(unknown)}")
 
 report, chosen = Report(), options.scenarios or [scenario.__name__ for scenario in SPEED]
+say(f"Python {platform.python_version()}, {ssl.OPENSSL_VERSION}")
 with Rig(options.database, options.against) as rig:
     for number, name in enumerate(chosen, start=1):
         say(f"[{number}/{len(chosen)}] {name}, on {options.database} with {CORES} cores")

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from benchmarks import clients, references
-from benchmarks.rig import COMMAND, Rig, in_turns, median_of_rounds
+from benchmarks.rig import COMMAND, ROUNDS, Rig, in_turns, median_of_rounds
 
 ENDPOINTS, HOSTS = 200, 2000
 
@@ -104,6 +104,7 @@ def new_connections(rig, report):
         # Each worker process has sessions of its own, so only after a few rounds do most know most hosts.
         one_event_each()
         again = median_of_rounds(one_event_each)
+        how = site.nginx.handshakes(HOSTS * ROUNDS)
     report.add(f"First contact with {HOSTS:,} hosts", first, "/s")
     report.add(f"… against a bare loop of TLS connections ({bare:.0f}/s)", first / bare, "×", ">=", 0.8)
-    report.add(f"… hosts seen before ({again:.0f}/s)", again / first, "×", ">=", 1.5)
+    report.add(f"… hosts seen before ({again:.0f}/s; {how})", again / first, "×", ">=", 1.5)

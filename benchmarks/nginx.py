@@ -17,7 +17,7 @@ daemon off; master_process off; pid nginx.pid; error_log error.log crit;
 worker_rlimit_nofile 8192;
 events {{ worker_connections 8000; }}
 http {{
-    log_format arrival '$msec $http_ratum_event_id $host';
+    log_format arrival '$msec $http_ratum_event_id $ssl_curve $ssl_session_reused';
     access_log arrivals.log arrival buffer=64k flush=100ms;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
     keepalive_requests 1000000;
@@ -66,6 +66,12 @@ class Nginx:
         self._offset += len(new) + bool(new)
         self._arrivals += [(float(fields[0]), fields[1]) for fields in map(str.split, new.decode().splitlines())]
         return self._arrivals
+
+    def handshakes(self, count):
+        """In words: how the connections of the last so many requests came about."""
+        lines = [line.split() for line in self._log.read_text().splitlines()[-count - 1 : -1]]
+        curves = ", ".join(sorted({fields[2] for fields in lines}))
+        return f"{curves}, {sum(fields[3] == 'r' for fields in lines) / len(lines):.0%} resumed"
 
     def steady_rate(self, after=0):
         """Requests per second, leaving out the first tenth and the last twentieth."""

@@ -26,6 +26,10 @@ def _per_core(*arguments):
     return [subprocess.Popen(command, cwd=ROOT) for _ in range(CORES)]
 
 
+def _run_per_core(*arguments):
+    assert [process.wait() for process in _per_core(*arguments)] == [0] * CORES, "a reference failed"
+
+
 @contextmanager
 def bare_flask():
     """A route that does nothing, on the same kind of server. Yields its port."""
@@ -45,16 +49,14 @@ def bare_flask():
 
 def handshakes(rig):
     rig.nginx.forget()
-    for process in _per_core("connect", rig.nginx.port, rig.nginx.trusted, 5):
-        process.wait()
+    _run_per_core("connect", rig.nginx.port, rig.nginx.trusted, 5)
     return rig.nginx.steady_rate()
 
 
 def measure(rig):
     nginx, url = rig.nginx, f"https://localhost:{rig.nginx.port}/ok"
     nginx.forget()
-    for process in _per_core("loop", url, nginx.trusted, 5):
-        process.wait()
+    _run_per_core("loop", url, nginx.trusted, 5)
     limit = nginx.steady_rate()
 
     file = rig.folder / "textbook.sqlite3"
