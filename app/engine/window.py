@@ -44,7 +44,7 @@ _LINGER_SECONDS = 300
 _STAY_FOR_SECONDS = 0.3
 _GATHER_SECONDS = 0.002
 # While a crowd waits for connections, a turn could start only one send for each that has finished. Only the bell
-# and the results of quick sends bring one about sooner.
+# and the results of quick endpoints that have more to send bring one about sooner.
 _CROWD_POLL_SECONDS = 0.15
 # A turn costs as much as some twenty sends. While events come in a stream, turns are spaced out, the further
 # the faster they come. Once deliveries have waited, a pause would only hold them up.
@@ -174,5 +174,6 @@ class Window:
         del self._began[gevent.getcurrent()]
         self._timing_out -= lease.lane.timing_out
         self._finished.append(result)
-        if min(result.duration_ms, lease.lane.answer_ms) < QUICK_MS or not self._sender.has_crowd:
+        is_quick = lease.lane.answer_ms < QUICK_MS
+        if not self._sender.has_crowd or (is_quick and lease.lane.may_have_more(result.ended_at)):
             self._wake.set()

@@ -5,9 +5,8 @@ import http.client
 import ssl
 import time
 from base64 import b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -42,7 +41,6 @@ class Dialer:
         context: ssl.SSLContext,
         session: ssl.SSLSession | None,
     ) -> Any:
-        wrap = partial(context.wrap_socket, server_hostname=host, do_handshake_on_connect=False, session=session)
         deadline, failures = time.monotonic() + seconds, list[AttemptFailed]()
         for index, address in enumerate(addresses):
             others = len(addresses) - index - 1
@@ -50,7 +48,7 @@ class Dialer:
             reach_by = time.monotonic() + _seconds_until(deadline) / min(others + 1, 3)
             try:
                 sock = self.reach(HostPort(address, port), _seconds_until(reach_by))
-                return self._secure(sock, host, max(reach_by, deadline - min(others, 1)), wrap)
+                return self._secure(sock, host, max(reach_by, deadline - min(others, 1)), context, session)
             except AttemptFailed as failure:
                 failures.append(failure)
         # A bad certificate says more than a second address that is out of reach.
@@ -74,11 +72,13 @@ class Dialer:
             raise (Unreached if code in _SILENCES else AttemptFailed)(code) from None
         return sock
 
-    def _secure(self, sock: Any, host: str, finish_by: float, wrap: Callable[[Any], Any]) -> Any:
+    def _secure(
+        self, sock: Any, host: str, finish_by: float, context: ssl.SSLContext, session: ssl.SSLSession | None
+    ) -> Any:
         try:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            sock = wrap(sock)
-            self.handshakes.complete(sock, finish_by)
+            sock = context.wrap_socket(sock, server_hostname=host, do_handshake_on_connect=False, session=session)
+            self.handshakes.complete(sock, finish_by, resumes=session is not None)
         except BaseException as error:
             with sock:
                 if isinstance(error, ssl.SSLError):

@@ -1,6 +1,7 @@
 """Resumed sessions, crowds of handshakes, and the memory that many hosts take."""
 
 import ssl
+import threading
 import time
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import gevent
 import pytest
 import trustme
 
-from app.outbound import guard, sessions
+from app.outbound import guard, handshakes, sessions
 from app.outbound.outcome import Code
 from tests.support.receivers import answer, tls_for
 
@@ -85,3 +86,20 @@ def test_a_python_that_leaks_sessions_keeps_none(send, start_receiver, monkeypat
     resumed = []
     hook = start_receiver().hook(lambda request: resumed.append(request.connection.session_reused) or CLOSING)
     assert [send(hook.url).code for _ in range(2)] == [None, None] and resumed == [False, False]
+
+
+@pytest.mark.parametrize(("costs", "last_is_on_a_thread"), [(0.002, True), (0.0001, False)])
+def test_only_steps_that_cost_more_than_the_handing_over_go_to_the_thread(monkeypatch, costs, last_is_on_a_thread):
+    spent, threads = [0.0], []
+
+    def do_handshake():
+        spent[0] += costs
+        threads.append(threading.get_ident())
+
+    monkeypatch.setattr(handshakes, "time", SimpleNamespace(monotonic=time.monotonic, thread_time=lambda: spent[0]))
+    sock, crowd = SimpleNamespace(settimeout=lambda _seconds: None, do_handshake=do_handshake), handshakes.Handshakes()
+    crowd._under_way = 10
+    for _ in range(30):
+        crowd.complete(sock, time.monotonic() + 5, resumes=False)
+    crowd.close()
+    assert [thread != threading.get_ident() for thread in (threads[0], threads[-1])] == [True, last_is_on_a_thread]
