@@ -180,9 +180,10 @@ def write() -> Iterator[None]:
     if "after_commit" in session.info:
         yield
         return
-    outside = _writing_on.set(connection := session.connection())
+    outside = _writing_on.get()
     follow_ups = session.info["after_commit"] = []
     try:
+        _writing_on.set(connection := session.connection())
         begin_write(connection)
         yield
         session.commit()
@@ -191,7 +192,7 @@ def write() -> Iterator[None]:
         raise
     finally:
         del session.info["after_commit"]
-        _writing_on.reset(outside)
+        _writing_on.set(outside)
     for follow_up in follow_ups:
         follow_up()
 
