@@ -18,9 +18,10 @@ from app.cli.supervisor import Child, Supervisor
 from app.core import data_folder
 from app.core.errors import SetupError
 from app.core.settings import Settings
-from app.storage import queues, redis_link
+from app.storage import queues, redis_link, sqlite
 
 _OPEN_FILES = 8192
+_CACHE_FOR_A_TURN_KIB = 3000
 _STALLED_CLIENT_MS = 30_000
 
 log = structlog.get_logger()
@@ -87,6 +88,8 @@ def run_one_worker(queue_name: str) -> None:
     from app.workers.worker import Process
 
     allow_many_open_files()
+    if queue_name == queues.DELIVERY:
+        sqlite.Connection.cache_kib = _CACHE_FOR_A_TURN_KIB
     with context.service() as flask_app:
         audit.sign(audit.THE_SERVICE)
         gc.freeze()

@@ -61,7 +61,3 @@ def configure(level: str) -> None:
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(level=logging.WARNING, handlers=[LibraryLogs()], force=True)
-    for name in ("alembic", "sqlalchemy"):
-        # Flask-Alembic gives them handlers of their own.
-        logging.getLogger(name).handlers.clear()
-        logging.getLogger(name).setLevel(logging.WARNING)

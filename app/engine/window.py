@@ -56,6 +56,11 @@ _LEFT_FOR_EXITING_SECONDS = 5
 log = structlog.get_logger()
 
 
+def _is_worth_a_turn(lane: lanes.LaneState) -> bool:
+    """A quick endpoint that had more than this one send when it was leased."""
+    return lane.answer_ms < QUICK_MS and (lane.in_flight > 1 or lane.may_have_more(clock.now_micros()))
+
+
 class _Pace:
     def __init__(self) -> None:
         self._per_second, self._at = 0.0, time.monotonic()
@@ -174,6 +179,5 @@ class Window:
         del self._began[gevent.getcurrent()]
         self._timing_out -= lease.lane.timing_out
         self._finished.append(result)
-        is_quick = lease.lane.answer_ms < QUICK_MS
-        if not self._sender.has_crowd or (is_quick and lease.lane.may_have_more(result.ended_at)):
+        if not self._sender.has_crowd or _is_worth_a_turn(lease.lane):
             self._wake.set()

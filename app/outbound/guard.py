@@ -19,7 +19,7 @@ _ARES_AI_NOSORT = 1 << 7
 _ARES_FLAGS = 1 << 5 | 1 << 6 | 1 << 8
 # After fast answers c-ares waits only 250 ms for the first try. So many outlast the caller's deadline.
 _TRIES = 6
-MOST_HOSTS_REMEMBERED = 5000
+MOST_HOSTS_REMEMBERED = 2500
 _LONGEST_LOOK_UP_SECONDS = CONNECT_SECONDS + 1
 
 

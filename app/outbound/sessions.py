@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 # Other releases of Python leak a copy of the session each time that it is read (gh-116810), so they resume none.
 CAN_BE_KEPT = sys.version_info >= (3, 13, 1) or (3, 12, 7) <= sys.version_info < (3, 13)
-MOST_SESSIONS = 2500
+# Each holds its parsed certificates, about 12 KB.
+MOST_SESSIONS = 2000
 _LONGEST_SECONDS = 3600
 
 

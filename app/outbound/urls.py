@@ -60,7 +60,7 @@ def parse(typed: str) -> Target:
     return target
 
 
-parse_stored = lru_cache(maxsize=4096)(parse)
+parse_stored = lru_cache(maxsize=2048)(parse)
 
 
 def is_address(host: str) -> bool:

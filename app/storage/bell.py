@@ -37,7 +37,7 @@ class Bell:
         return has_rung
 
     def listen(self, after_each_ring: Callable[[], None]) -> None:
-        """Until a ring is answered, the next ones are left to other workers."""
+        """Until a ring is answered, or for a moment, the next ones are left to other workers."""
 
         def forever() -> None:
             while True:

@@ -29,6 +29,9 @@ class Connection(sqlite3.Connection):
     (its "WAL-reset bug"), and its own locks let a checkpoint do just that.
     """
 
+    # Any other connection's commit empties the cache, so it need only hold the pages of one transaction.
+    cache_kib = 16_000
+
     _has_turn = False
     _lock_file: IO[bytes] | None = None
 
@@ -39,8 +42,7 @@ class Connection(sqlite3.Connection):
         self._execute_when_free("PRAGMA journal_mode = WAL")
         self.executescript(
             "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
-            # Any other connection's commit empties the cache, so it need only hold the pages of one transaction.
-            "PRAGMA secure_delete = ON; PRAGMA cache_size = -6000;"
+            f"PRAGMA secure_delete = ON; PRAGMA cache_size = -{self.cache_kib};"
             f"PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = {_WAL_BYTES};"
         )
 

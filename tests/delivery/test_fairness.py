@@ -3,16 +3,18 @@ from types import SimpleNamespace
 
 import gevent
 import pytest
+from sqlalchemy import update
 
 from app import accounts, endpoints
 from app.accounts.models import Actor
 from app.core import clock
 from app.engine import policy, window
+from app.engine.models import Stage, Waiting
 from app.engine.room import Room
 from app.engine.turn import turn
 from app.outbound import urls
 from app.storage import bell
-from app.storage.database import write
+from app.storage.database import db, write
 from tests.delivery.test_state_machine import new_endpoint, publish, result
 from tests.support.basics import new_id, pause, wait_for
 from tests.support.receivers import Gate
@@ -181,3 +183,29 @@ def test_a_worker_that_has_not_answered_the_bell_leaves_the_next_ring_to_others(
             assert (busy.answer(), busy.answer(), rings_left(), busy.rung.is_set()) == (True, False, 0, True)
         finally:
             busy.stop_listening()
+
+
+def test_the_turn_that_records_a_result_goes_on_with_a_recovery_and_with_a_sequence(app_context):
+    with write():
+        (recovering, first), (in_order, second) = new_endpoint(), new_endpoint()
+        first.lane.slots, second.lane.slots, second.ordered = 4, 8, True
+    publish(recovering, 10)
+    publish(in_order, 2)
+    with write():
+        of = Waiting.endpoint_pk
+        db.session.execute(update(Waiting).where(of == first.pk).values(stage=Stage.RECOVERY))
+        db.session.execute(update(Waiting).where(of == second.pk).values(sequence="one subject"))
+    leases = turn([], Room(50, 50, 50))
+    assert Counter(lease.lane.endpoint_pk for lease in leases) == {first.pk: 3, second.pk: 1}
+    one_of_each = {lease.lane.endpoint_pk: result(lease, 200) for lease in leases}
+    following = turn(list(one_of_each.values()), Room(50, 50, 50))
+    assert Counter(lease.lane.endpoint_pk for lease in following) == {first.pk: 2, second.pk: 1}
+
+
+@pytest.mark.parametrize(("answer_ms", "events", "is_worth"), [(5, 1, False), (5, 2, True), (250, 2, False)])
+def test_in_a_crowd_only_a_quick_endpoint_with_more_to_send_is_worth_a_turn(app_context, answer_ms, events, is_worth):
+    with write():
+        actor, endpoint = new_endpoint()
+        endpoint.lane.answer_ms, endpoint.lane.slots = answer_ms, 8
+    publish(actor, events)
+    assert window._is_worth_a_turn(turn([], Room(50, 50, 50))[0].lane) is is_worth

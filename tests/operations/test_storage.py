@@ -7,6 +7,7 @@ from datetime import datetime
 from cryptography.fernet import Fernet
 
 from app.core import clock, data_folder
+from app.storage import schema
 from app.storage.migrating import alembic
 from tests.support.basics import wait_for
 from tests.support.receivers import signed_with
@@ -18,6 +19,7 @@ def new_key():
 
 def test_the_migrations_build_exactly_the_models(app_context):
     assert alembic().compare_metadata() == []
+    assert alembic().script_directory.get_current_head() == schema.HEAD
 
 
 def test_migrating_many_times_at_once_is_safe(make_service):
