@@ -6,9 +6,9 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 
@@ -31,6 +31,8 @@ class Child:
     command: Sequence[str]
     pass_fds: Sequence[int] = ()
     stops_last: bool = False
+    # What our own environment does not set.
+    defaults: Mapping[str, str] = field(default_factory=dict)
     process: subprocess.Popen[bytes] | None = None
     started_at: float = 0
     restart_at: float = 0
@@ -42,6 +44,7 @@ class Child:
             self.command,
             stdin=subprocess.DEVNULL,
             pass_fds=self.pass_fds,
+            env={**self.defaults, **os.environ},
             start_new_session=True,
             preexec_fn=_die_with_parent,
         )
