@@ -16,10 +16,8 @@ def _extensions(key, issuer_key, hosts):
         yield x509.SubjectAlternativeName(map(x509.DNSName, hosts)), False
     else:
         yield x509.BasicConstraints(True, None), True
-        yield (
-            x509.KeyUsage(*[False] * 5, key_cert_sign=True, crl_sign=True, encipher_only=False, decipher_only=False),
-            True,
-        )
+        use = x509.KeyUsage(*[False] * 5, key_cert_sign=True, crl_sign=True, encipher_only=False, decipher_only=False)
+        yield use, True
 
 
 def write_chain(root_file, server_file, *hosts):

@@ -55,6 +55,7 @@ def service(
     with flask_app.app_context():
         try:
             if migrate or (create and schema.is_empty()):
+                # Only now, so that a worker never loads Alembic.
                 from app.storage import migrating
 
                 migrating.migrate()

@@ -21,10 +21,10 @@ from app.core.settings import Settings
 from app.storage import queues, redis_link, sqlite
 
 _OPEN_FILES = 8192
+_STALLED_CLIENT_MS = 30_000
 _CACHE_FOR_A_TURN_KIB = 3000
 # With a heap for each thread, glibc cannot give the loop what the thread of the handshakes has freed.
 _ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
-_STALLED_CLIENT_MS = 30_000
 
 log = structlog.get_logger()
 

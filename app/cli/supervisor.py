@@ -31,7 +31,7 @@ class Child:
     command: Sequence[str]
     pass_fds: Sequence[int] = ()
     stops_last: bool = False
-    # What our own environment does not set.
+    # Environment variables that apply unless the operator has set them.
     defaults: Mapping[str, str] = field(default_factory=dict)
     process: subprocess.Popen[bytes] | None = None
     started_at: float = 0
