@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
 from sqlalchemy import BigInteger, Connection, Dialect, Index, Integer, MetaData, String, Text, TypeDecorator, text
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError, ProgrammingError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
-from sqlalchemy.orm import DeclarativeBase
+from sqlalchemy.orm import DeclarativeBase, Session
 
 from app.core import clock, data_folder
 from app.core.settings import Settings
@@ -45,8 +45,16 @@ _BEGIN_ON_POSTGRESQL = (
     + "".join(f"set_config('{name}', '{value}', true), " for name, value in _WHILE_WRITING.items())
     + f"pg_advisory_xact_lock_shared({SCHEMA_LOCK})",
 )
-# Asking the session for it costs more than a small statement.
-_writing_on: ContextVar[Connection | None] = ContextVar("writing_on", default=None)
+
+
+class _Write(NamedTuple):
+    session: Session
+    connection: Connection
+    """Asking the session for it costs more than a small statement."""
+    follow_ups: list[Callable[[], None]]
+
+
+_under_way: ContextVar[_Write | None] = ContextVar("write_under_way", default=None)
 
 
 class Instant(TypeDecorator[datetime]):
@@ -138,11 +146,13 @@ def limit_lock_waits(milliseconds: int) -> None:
 
 
 def on_postgresql() -> bool:
-    return (_writing_on.get() or db.engine).dialect.name == "postgresql"
+    writing = _under_way.get()
+    return (writing.connection if writing else db.engine).dialect.name == "postgresql"
 
 
 def current_connection() -> Connection:
-    return _writing_on.get() or db.session.connection()
+    writing = _under_way.get()
+    return writing.connection if writing else db.session.connection()
 
 
 def sqlite_driver(connection: Connection) -> sqlite.Connection:
@@ -158,7 +168,7 @@ def held_back(connection: Connection) -> "Pipeline":
 
 
 def is_writing() -> bool:
-    return _writing_on.get() is not None
+    return _under_way.get() is not None
 
 
 def begin_write(connection: Connection) -> None:
@@ -176,29 +186,28 @@ def write() -> Iterator[None]:
     SQLite has one writer at a time. On PostgreSQL rows are locked in this order: accounts, lanes,
     then everything else.
     """
-    session = db.session()
-    if "after_commit" in session.info:
+    session, outer = db.session(), _under_way.get()
+    if outer and outer.session is session:
         yield
         return
-    outside = _writing_on.get()
-    follow_ups = session.info["after_commit"] = []
     try:
-        _writing_on.set(connection := session.connection())
-        begin_write(connection)
+        _under_way.set(writing := _Write(session, session.connection(), []))
+        begin_write(writing.connection)
         yield
         session.commit()
     except BaseException:
         session.rollback()
         raise
     finally:
-        del session.info["after_commit"]
-        _writing_on.set(outside)
-    for follow_up in follow_ups:
+        _under_way.set(outer)
+    for follow_up in writing.follow_ups:
         follow_up()
 
 
 def after_commit(follow_up: Callable[[], None]) -> None:
-    db.session.info["after_commit"].append(follow_up)
+    writing = _under_way.get()
+    assert writing, "only a write has a commit"
+    writing.follow_ups.append(follow_up)
 
 
 def forget_deleted_rows() -> bool:
