@@ -13,7 +13,7 @@ from gevent.threadpool import ThreadPool
 _MOST_WITHOUT_THREAD = 2
 # A loop that makes so many exchanges leaves a thread too little of Python's lock, and of the processor.
 _BUSY_EXCHANGES, _BUSY_SECONDS = 150, 0.5
-# Handing a step over costs about half of this.
+# For a shorter step, handing it over is a large part of the cost.
 _WORTH_A_THREAD_SECONDS = 0.0005
 
 

@@ -89,6 +89,8 @@ def test_eight_attempts_follow_the_ladder_exactly_with_the_same_bytes(service, c
         ended = datetime.fromisoformat(attempt["started_at"]) + timedelta(milliseconds=attempt["duration_ms"])
         waited = datetime.fromisoformat(delivery["next_attempt_at"]) - ended
         assert timedelta(0) <= waited - timedelta(seconds=delay) < timedelta(seconds=1)
+        # The log's times come from two clocks. What is stored is exact.
+        assert service.sql("SELECT due_at - scheduled_at FROM waiting") == [(delay * 1_000_000,)]
         endpoint.make_due(service)
     delivery = endpoint.settled()
     assert (delivery["status"], delivery["attempts"], delivery["next_attempt_at"]) == ("failed", 8, None)

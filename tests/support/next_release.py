@@ -2,13 +2,14 @@
 
 import shutil
 
+from app.storage.schema import HEAD, NEXT_RELEASE
 from tests.support.service import ROOT
 
 MIGRATION = """
 import sqlalchemy as sa
 from alembic import op
 
-revision, down_revision = "{number:04d}", "{head}"
+revision, down_revision = "{number}", "{head}"
 
 
 def upgrade():
@@ -24,9 +25,8 @@ def build(folder):
     """Returns the environment in which the usual command runs it."""
     for part in ("app", "templates", "static"):
         shutil.copytree(ROOT / part, folder / part)
-    head = max(file.name[:4] for file in (folder / "app/storage/migrations").glob("0*.py"))
-    number = int(head) + 1
-    (folder / f"app/storage/migrations/{number:04d}_next.py").write_text(MIGRATION.format(number=number, head=head))
+    migration = MIGRATION.format(number=NEXT_RELEASE, head=HEAD)
+    (folder / f"app/storage/migrations/{NEXT_RELEASE}_next.py").write_text(migration)
     with (folder / "app/events/models.py").open("a") as models:
         print(f'Index("{INDEX}", Event.type, Event.created_at)', file=models)
     return {"PYTHONPATH": str(folder)}
